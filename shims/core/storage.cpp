@@ -1,0 +1,38 @@
+#include "core/storage.h"
+
+#include "core/packed.h"
+
+namespace slim {
+
+Storage::Storage(void* data, size_t nbytes, Device device)
+    : device_(device), data_(static_cast<std::byte*>(data)), nbytes_(nbytes) {}
+
+Storage::~Storage() {
+  if (allocator_ != nullptr && data_ != nullptr) {
+    allocator_->deallocate(data_, nbytes_, device_.index);
+  }
+  if (release_ != nullptr) {
+    release_(context_);
+  }
+}
+
+StorageRef Storage::allocate(size_t nbytes, Device device) {
+  return allocate(nbytes, device, allocator_for(device.type));
+}
+
+StorageRef Storage::allocate(size_t nbytes, Device device, DeviceAllocator& allocator) {
+  StorageRef storage = wrap(nullptr, nbytes, device);
+  storage->allocator_ = &allocator;
+  if (nbytes != 0) {
+    storage->data_ = static_cast<std::byte*>(allocator.allocate(nbytes, device.index));
+  }
+  return storage;
+}
+
+StorageRef Storage::wrap(void* data, size_t nbytes, Device device) {
+  return StorageRef(new Storage(data, nbytes, device));
+}
+
+void Storage::set_packed_copies(std::unique_ptr<PackedCopies> copies) { packed_copies_ = std::move(copies); }
+
+}  // namespace slim

@@ -1,0 +1,101 @@
+// A block of memory on one device, shared by the tensors that view it.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "core/device.h"
+#include "core/recycled.h"
+
+namespace slim {
+
+class PackedCopies;
+class Storage;
+
+// A counted reference. Distinct references to one storage may be used from different threads.
+class StorageRef {
+ public:
+  StorageRef() = default;
+  StorageRef(const StorageRef& other) noexcept;
+  StorageRef(StorageRef&& other) noexcept : storage_(std::exchange(other.storage_, nullptr)) {}
+  StorageRef& operator=(StorageRef other) noexcept {
+    std::swap(storage_, other.storage_);
+    return *this;
+  }
+  ~StorageRef();
+
+  Storage* get() const { return storage_; }
+  Storage* operator->() const { return storage_; }
+  Storage& operator*() const { return *storage_; }
+  explicit operator bool() const { return storage_ != nullptr; }
+
+ private:
+  friend class Storage;
+  explicit StorageRef(Storage* adopted) : storage_(adopted) {}
+  Storage* storage_ = nullptr;
+};
+
+class Storage : public Recycled<Storage> {
+ public:
+  // Runs once, on whichever thread drops the last reference.
+  using Release = void (*)(void* context);
+
+  // Owning storage, from the device's registered allocator or from the one given.
+  static StorageRef allocate(size_t nbytes, Device device);
+  static StorageRef allocate(size_t nbytes, Device device, DeviceAllocator& allocator);
+  // Non-owning storage over someone else's memory.
+  static StorageRef wrap(void* data, size_t nbytes, Device device);
+
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+
+  std::byte* data() const { return data_; }
+  size_t nbytes() const { return nbytes_; }
+  Device device() const { return device_; }
+  bool owns_data() const { return allocator_ != nullptr; }
+  DeviceAllocator* allocator() const { return allocator_; }
+  bool read_only() const { return read_only_; }
+  // Present only for a weight that is shown never to be written; see core/packed.h.
+  PackedCopies* packed_copies() const { return packed_copies_.get(); }
+
+  // The setters are for the storage's maker, before it is shared.
+  void set_read_only() { read_only_ = true; }
+  void set_release(Release release, void* context) {
+    release_ = release;
+    context_ = context;
+  }
+  void set_packed_copies(std::unique_ptr<PackedCopies> copies);
+
+ private:
+  friend class StorageRef;
+  Storage(void* data, size_t nbytes, Device device);
+  ~Storage();
+
+  std::atomic<int32_t> references_{1};
+  Device device_;
+  bool read_only_ = false;
+  std::byte* data_;
+  size_t nbytes_;
+  DeviceAllocator* allocator_ = nullptr;
+  Release release_ = nullptr;
+  void* context_ = nullptr;
+  std::unique_ptr<PackedCopies> packed_copies_;
+};
+
+inline StorageRef::StorageRef(const StorageRef& other) noexcept : storage_(other.storage_) {
+  if (storage_ != nullptr) {
+    storage_->references_.fetch_add(1, std::memory_order_relaxed);
+  }
+}
+
+inline StorageRef::~StorageRef() {
+  // The only holder of a reference cannot race with anyone, so it skips the locked instruction.
+  if (storage_ != nullptr && (storage_->references_.load(std::memory_order_acquire) == 1 ||
+                              storage_->references_.fetch_sub(1, std::memory_order_acq_rel) == 1)) {
+    delete storage_;  // NOLINT(clang-analyzer-cplusplus.NewDelete): the analyzer cannot follow the count
+  }
+}
+
+}  // namespace slim
