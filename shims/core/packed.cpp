@@ -21,4 +21,18 @@ const std::byte* PackedCopies::get(const SlimTensor& weight, IntSpan format, siz
   return packed->data();
 }
 
+void PackedCopies::invalidate() {
+  const std::scoped_lock lock(mutex_);
+  entries_.clear();
+  file_backed_ = false;
+}
+
+SlimTensor as_constant(const SlimTensor& tensor, bool file_backed) {
+  const Storage& source = *tensor.storage();
+  StorageRef storage = Storage::wrap(source.data(), source.nbytes(), source.device());
+  storage->set_packed_copies(std::make_unique<PackedCopies>(file_backed));
+  storage->set_release([](void* kept) { delete static_cast<StorageRef*>(kept); }, new StorageRef(tensor.storage()));
+  return {std::move(storage), tensor.dtype(), tensor.sizes(), tensor.strides(), tensor.storage_offset()};
+}
+
 }  // namespace slim

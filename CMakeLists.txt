@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.22)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(slimtensor VERSION ${version} LANGUAGES C CXX)
+
+option(SLIM_PYTHON "Build the Python binding" ON)
+set(SLIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_options(-Wall -Wextra -fno-plt -fno-math-errno -fno-semantic-interposition -ffunction-sections)
+if(SLIM_SANITIZE)
+  add_compile_options(-fsanitize=${SLIM_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${SLIM_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS shims/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/shims/cpu/isa/")
+add_library(slimtensor SHARED ${sources})
+target_include_directories(slimtensor PUBLIC shims/include PRIVATE shims)
+target_compile_definitions(slimtensor PRIVATE SLIM_VERSION="${PROJECT_VERSION}")
+target_link_libraries(slimtensor PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# -Bsymbolic: our calls to our own shims must not reach a libtorch that is global in the process.
+# nodelete: thread-exit and fork handlers point into the library.
+target_link_options(slimtensor PRIVATE
+  "LINKER:-Bsymbolic,--gc-sections,-z,nodelete,--version-script=${PROJECT_SOURCE_DIR}/shims/exports.map")
+include(shims/cpu/kernels.cmake OPTIONAL)
+
+# The install prefix is the Python package's folder.
+install(TARGETS slimtensor LIBRARY DESTINATION lib)
+install(DIRECTORY shims/include/ DESTINATION include)
+if(SLIM_PYTHON)
+  add_subdirectory(binding)
+endif()

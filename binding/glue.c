@@ -1,0 +1,102 @@
+// slimtensor._glue: the parts of CPython's API that cffi cannot reach: the buffer protocol, capsules, and references
+// that native threads drop. Addresses cross as Python integers.
+#include <Python.h>
+#include <slimtensor/slimtensor.h>
+
+// Python 3.10 has these, but names them in its stable ABI only from 3.11.
+#ifndef Py_bf_getbuffer
+#define Py_bf_getbuffer 1
+#endif
+extern int get_buffer(PyObject* object, void* view, int flags) __asm__("PyObject_GetBuffer");
+
+static int export_buffer(PyObject* self, void* view, int flags) {
+  PyObject* array = PyObject_CallMethod(self, "_buffer", NULL);
+  if (array == NULL) {
+    return -1;
+  }
+  const int status = get_buffer(array, view, flags);
+  Py_DECREF(array);
+  return status;
+}
+
+// A SlimRelease. Once the interpreter is ending, taking its lock would end the thread, so the object is left.
+static void release_object(void* object) {
+  if (Py_IsInitialized()) {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    Py_DECREF((PyObject*)object);
+    PyGILState_Release(state);
+  }
+}
+
+static PyObject* retain(PyObject* module, PyObject* object) {
+  (void)module;
+  PyObject* address = PyLong_FromVoidPtr(object);
+  if (address != NULL) {
+    Py_INCREF(object);
+  }
+  return address;
+}
+
+// Indexed by whether the capsule is of the versioned kind.
+static const char* const kFresh[] = {"dltensor", "dltensor_versioned"};
+static const char* const kUsed[] = {"used_dltensor", "used_dltensor_versioned"};
+
+static void delete_unused_capsule(PyObject* capsule) {
+  for (int versioned = 0; versioned < 2; ++versioned) {
+    if (PyCapsule_IsValid(capsule, kFresh[versioned])) {
+      PyObject* pending[3];
+      PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
+      slim_dlpack_delete(PyCapsule_GetPointer(capsule, kFresh[versioned]), versioned);
+      PyErr_Restore(pending[0], pending[1], pending[2]);
+    }
+  }
+}
+
+static PyObject* make_capsule(PyObject* module, PyObject* args) {
+  (void)module;
+  PyObject* address = NULL;
+  int versioned = 0;
+  if (!PyArg_ParseTuple(args, "Op", &address, &versioned)) {
+    return NULL;
+  }
+  void* managed = PyLong_AsVoidPtr(address);
+  PyObject* capsule = PyCapsule_New(managed, kFresh[versioned], delete_unused_capsule);
+  if (capsule == NULL && managed != NULL) {
+    slim_dlpack_delete(managed, versioned);
+  }
+  return capsule;
+}
+
+static PyObject* take_capsule(PyObject* module, PyObject* capsule) {
+  (void)module;
+  for (int versioned = 0; versioned < 2; ++versioned) {
+    if (PyCapsule_IsValid(capsule, kFresh[versioned])) {
+      void* managed = PyCapsule_GetPointer(capsule, kFresh[versioned]);
+      PyObject* result = Py_BuildValue("NN", PyLong_FromVoidPtr(managed), PyBool_FromLong(versioned));
+      if (result != NULL) {
+        PyCapsule_SetName(capsule, kUsed[versioned]);
+      }
+      return result;
+    }
+  }
+  Py_INCREF(Py_None);
+  return Py_None;
+}
+
+static PyMethodDef methods[] = {{"retain", retain, METH_O, NULL},
+                                {"make_capsule", make_capsule, METH_VARARGS, NULL},
+                                {"take_capsule", take_capsule, METH_O, NULL},
+                                {NULL, NULL, 0, NULL}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "slimtensor._glue", .m_methods = methods};
+static PyType_Slot exporter_slots[] = {{Py_bf_getbuffer, (void*)export_buffer}, {0, NULL}};
+static PyType_Spec exporter = {"slimtensor._glue.BufferExporter", sizeof(PyObject), 0,
+                               Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, exporter_slots};
+
+PyMODINIT_FUNC PyInit__glue(void) {
+  PyObject* module = PyModule_Create(&definition);
+  if (module != NULL && (PyModule_AddObject(module, "BufferExporter", PyType_FromSpec(&exporter)) < 0 ||
+                         PyModule_AddObject(module, "RELEASE", PyLong_FromVoidPtr((void*)release_object)) < 0)) {
+    Py_CLEAR(module);
+  }
+  return module;
+}

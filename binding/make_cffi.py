@@ -1,0 +1,45 @@
+"""make_cffi.py COMPILER OUTPUT HEADER...: write the C source of the cffi module from the public headers."""
+
+import contextlib
+import io
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import cffi
+
+# A libtorch that is global in the process defines the same shims, and the dynamic linker would prefer them.
+# So the module calls each one through a pointer that it looks up in our library alone.
+LOOK_UP = """
+__attribute__((constructor)) static void find_shims(void) {
+  Dl_info info;
+  dladdr((void*)&slim_last_error, &info);
+  void* library = dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+  %s
+}
+"""
+
+
+def declarations(compiler: str, includes: str, folder: Path) -> str:
+    command = [compiler, "-E", "-P", "-xc", "-DSLIM_CFFI", f"-I{folder}", "-"]
+    return subprocess.run(command, input=includes, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def main(compiler: str, output: str, *headers: str) -> None:
+    includes = "".join(f"#include <slimtensor/{Path(header).name}>\n" for header in sorted(headers))
+    cdef = declarations(compiler, includes, Path(headers[0]).parents[1])
+    shims = sorted(set(re.findall(r"\b(aoti_torch_\w+)\s*\(", cdef)))
+    source = "#include <dlfcn.h>\n" + includes
+    source += "".join(f"static __typeof__({name})* own_{name};\n#define {name} (*own_{name})\n" for name in shims)
+    source += LOOK_UP % "\n  ".join(f'own_{name} = dlsym(library, "{name}");' for name in shims)
+    builder = cffi.FFI()
+    builder.cdef(cdef)
+    builder.set_source("slimtensor._cffi", source)
+    with contextlib.redirect_stdout(io.StringIO()):
+        builder.emit_c_code(output)
+    Path(output).touch()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

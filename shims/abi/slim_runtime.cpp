@@ -1,0 +1,34 @@
+// slim_*: errors, memory and threads.
+#include "abi/boundary.h"
+#include "cpu/parallel.h"
+#include "slimtensor/slimtensor.h"
+
+using namespace slim;
+using namespace slim::abi;
+
+static_assert(SLIM_ERROR_INPUT == static_cast<int>(ErrorKind::Input) &&
+              SLIM_ERROR_RUN == static_cast<int>(ErrorKind::Run));
+
+const char* slim_version() { return SLIM_VERSION; }
+
+const char* slim_last_error() { return last_error().message.c_str(); }
+
+SlimErrorKind slim_last_error_kind() { return static_cast<SlimErrorKind>(last_error().kind); }
+
+AOTITorchError slim_memory_stats(int32_t device_type, int32_t device_index, SlimMemoryStats* stats) {
+  return guarded([&] {
+    const Device device = device_from_codes(device_type, device_index);
+    const MemoryStats memory = allocator_for(device.type).stats(device.index);
+    deref(stats) = {live_handles(device), memory.allocated_bytes, memory.cached_bytes, memory.peak_bytes};
+  });
+}
+
+AOTITorchError slim_empty_cache() { return guarded(empty_caches); }
+
+AOTITorchError slim_set_num_threads(int32_t count) {
+  return guarded([&] { cpu::set_num_threads(count); });
+}
+
+AOTITorchError slim_get_num_threads(int32_t* count) {
+  return guarded([&] { deref(count) = cpu::num_threads(); });
+}
