@@ -1,0 +1,250 @@
+// Convolution as a matrix product whose rows, the output pixels, are read in place from a padded channels-last
+// input. Nothing is unfolded. A transposed convolution is one such product for each phase of its stride.
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "core/packed.h"
+#include "core/pages.h"
+#include "cpu/gemm.h"
+#include "cpu/operands.h"
+#include "cpu/ops.h"
+#include "cpu/parallel.h"
+
+namespace slim::cpu {
+namespace {
+
+constexpr int64_t kSpace = 3;  // fewer dimensions of space are given leading ones of size 1
+constexpr int64_t kGrainBytes = 1 << 15;
+
+// Along one dimension, tap t of output o reads the input at origin + o * step + t * dilation.
+struct Axis {
+  int64_t origin = 0, step = 1, dilation = 1;
+};
+
+struct Problem {
+  SlimTensor input, out;  // [batch, depth, height, width, channels]
+  SlimTensor weight;      // [groups, out channels of a group, depth, height, width, channels of a group]
+  SlimTensor bias;        // may be undefined
+  std::array<Axis, kSpace> axes;
+
+  int64_t taps(int64_t axis) const { return weight.size(axis + 2); }
+};
+
+// [a, b, space...] as [a, depth, height, width, b].
+SlimTensor as_volume(const SlimTensor& tensor) {
+  Dims sizes{tensor.size(0), 1, 1, 1, tensor.size(1)};
+  Dims strides{tensor.stride(0), 0, 0, 0, tensor.stride(1)};
+  for (int64_t back = 1; back <= tensor.dim() - 2; ++back) {
+    sizes[kSpace + 1 - back] = tensor.size(-back);
+    strides[kSpace + 1 - back] = tensor.stride(-back);
+  }
+  return reinterpret(tensor, sizes, strides, 0);
+}
+
+// Splits the first dimension into [groups, the rest].
+SlimTensor in_groups(const SlimTensor& weight, int64_t groups) {
+  Dims sizes = weight.sizes();
+  Dims strides = weight.strides();
+  sizes[0] /= groups;
+  strides.insert(0, sizes[0] * strides[0]);
+  sizes.insert(0, groups);
+  return reinterpret(weight, sizes, strides, 0);
+}
+
+// The input, contiguous and in `dtype`, with zeros wherever a tap falls outside it. Moves the origins to match.
+SlimTensor padded_input(Problem& p, DType dtype) {
+  const SlimTensor& input = p.input;
+  Dims sizes = input.sizes();
+  std::array<int64_t, kSpace> before{};
+  for (int64_t d = 0; d < kSpace; ++d) {
+    Axis& axis = p.axes[d];
+    const int64_t reach = (p.taps(d) - 1) * axis.dilation;
+    const int64_t last = axis.origin + (p.out.size(d + 1) - 1) * axis.step + std::max<int64_t>(reach, 0);
+    before[d] = std::max<int64_t>(-axis.origin - std::min<int64_t>(reach, 0), 0);
+    sizes[d + 1] = before[d] + std::max(last + 1, input.size(d + 1));
+    axis.origin += before[d];
+  }
+  const bool ready = input.dtype() == dtype && input.is_contiguous();
+  if (ready && sizes == input.sizes()) {
+    return reinterpret(input, sizes, contiguous_strides(sizes), 0);
+  }
+  SlimTensor padded = empty(sizes, dtype);
+  const int64_t line_bytes = byte_stride(padded, 2);
+  const int64_t left = before[2] * byte_stride(padded, 3);
+  const int64_t middle = input.size(3) * byte_stride(padded, 3);
+  parallel_for(sizes[0] * sizes[1] * sizes[2], kGrainBytes / line_bytes, [&](int64_t begin, int64_t end) {
+    for (int64_t line = begin; line < end; ++line) {
+      std::byte* to = padded.bytes() + line * line_bytes;
+      const int64_t y = line % sizes[2] - before[1];
+      const int64_t z = line / sizes[2] % sizes[1] - before[0];
+      if (y < 0 || y >= input.size(2) || z < 0 || z >= input.size(1)) {
+        std::memset(to, 0, line_bytes);
+        continue;
+      }
+      std::memset(to, 0, left);
+      std::memset(to + left + middle, 0, line_bytes - left - middle);
+      if (ready) {
+        const int64_t image = line / sizes[2] / sizes[1];
+        std::memcpy(to + left, input.bytes() + ((image * input.size(1) + z) * input.size(2) + y) * middle, middle);
+      }
+    }
+  });
+  if (!ready) {
+    const int64_t inside = before[0] * padded.stride(1) + before[1] * padded.stride(2) + before[2] * padded.stride(3);
+    copy(reinterpret(padded, input.sizes(), padded.strides(), inside), input);
+  }
+  return padded;
+}
+
+// Where the output pixels and their taps lie in the padded input, in bytes.
+struct Window {
+  Dims sizes, strides;  // of [batch, depth, height, width]
+  std::vector<int64_t> taps;
+
+  // With `whole_lines`, only the first tap of each line of the kernel is listed.
+  Window(const Problem& p, const SlimTensor& padded, bool whole_lines)
+      : sizes{p.out.size(0)}, strides{byte_stride(padded, 0)} {
+    for (int64_t d = 0; d < kSpace; ++d) {
+      sizes.push_back(p.out.size(d + 1));
+      strides.push_back(p.axes[d].step * byte_stride(padded, d + 1));
+    }
+    const auto offset = [&](int64_t d, int64_t tap) {
+      return (p.axes[d].origin + tap * p.axes[d].dilation) * byte_stride(padded, d + 1);
+    };
+    const int64_t across = whole_lines ? 1 : p.taps(2);
+    taps.resize(p.taps(0) * p.taps(1) * across);
+    for (int64_t i = 0; i < std::ssize(taps); ++i) {
+      taps[i] = offset(0, i / across / p.taps(1)) + offset(1, i / across % p.taps(1)) + offset(2, i % across);
+    }
+  }
+};
+
+// Has `compute` write a contiguous result of `dtype`, and brings it to `out`.
+template <class Compute>
+void through_contiguous(const SlimTensor& out, DType dtype, const Compute& compute) {
+  if (out.dtype() == dtype && out.is_contiguous()) {
+    compute(out.bytes());
+    return;
+  }
+  const SlimTensor result = empty(out.sizes(), dtype);
+  compute(result.bytes());
+  copy(out, result);
+}
+
+// One channel per group leaves a matrix product nothing to share, so vectors run across the channels.
+void convolve_depthwise(Problem p) {
+  const Kernels& kernels = kernels_for(p.input.dtype());
+  const DType dtype = kernels.sum_dtype;
+  const SlimTensor padded = padded_input(p, dtype);
+  const Window window(p, padded, false);
+  const SlimTensor by_tap = permute(p.weight, Dims{1, 5, 2, 3, 4, 0});
+  const SlimTensor weight = copy_as(by_tap, contiguous_strides(by_tap.sizes()), dtype, kCpu);
+  const SlimTensor bias = p.bias.defined() ? with_dense_rows(p.bias, dtype) : SlimTensor();
+  const Dims& sizes = window.sizes;
+  const int64_t line_bytes = sizes[3] * p.out.size(-1) * kernels.sum_size;
+  through_contiguous(p.out, dtype, [&](std::byte* out) {
+    parallel_for(sizes[0] * sizes[1] * sizes[2], kGrainBytes / line_bytes, [&](int64_t begin, int64_t end) {
+      for (int64_t line = begin; line < end; ++line) {
+        const int64_t start = line / sizes[2] / sizes[1] * window.strides[0] +
+                              line / sizes[2] % sizes[1] * window.strides[1] + line % sizes[2] * window.strides[2];
+        kernels.depthwise({padded.bytes() + start, window.taps.data(), std::ssize(window.taps), sizes[3],
+                           window.strides[3], p.out.size(-1), weight.bytes(), bias.defined() ? bias.bytes() : nullptr,
+                           out + line * line_bytes});
+      }
+    });
+  });
+}
+
+void convolve_dense(Problem p) {
+  const int64_t groups = p.weight.size(0);
+  const int64_t columns = p.weight.size(1);
+  const int64_t channels = p.weight.size(-1);
+  const int64_t depth = p.weight.numel() / (groups * columns);
+  // Neighbouring taps of a line are then neighbours in memory, and make one long segment.
+  const bool whole_lines = groups == 1 && p.axes[2].dilation == 1;
+  const int64_t segment_length = channels * (whole_lines ? p.taps(2) : 1);
+  const Kernels& kernels = kernels_for(p.input.dtype(), segment_length % 2 == 0);
+
+  const auto arrange = [&] { return transpose(reshape(p.weight, Dims{groups, columns, depth}), 1, 2); };
+  const SlimTensor matrices = is_constant(p.weight) ? SlimTensor() : arrange();
+  const GemmColumns b = matrices.defined()
+                            ? GemmColumns::of(matrices)
+                            : GemmColumns::packed_once(kernels, p.weight, groups, depth, columns, std::cref(arrange));
+  const SlimTensor padded = padded_input(p, kernels.lhs_dtype);
+  const Window window(p, padded, whole_lines);
+  const GemmRows a{padded.bytes(), channels * padded.item_size(), window.sizes, window.strides, window.taps,
+                   segment_length};
+  const int64_t group_bytes = columns * kernels.item_size;
+  through_contiguous(p.out, p.out.dtype(), [&](std::byte* out) {
+    const Epilogue epilogue{out, groups * group_bytes, p.bias.defined() ? p.bias.bytes() : nullptr};
+    gemm(kernels, a, b, {epilogue, group_bytes, group_bytes});
+  });
+}
+
+void convolve(const Problem& p) {
+  if (p.weight.numel() == 0) {  // a phase that no tap reaches
+    p.bias.defined() ? copy(p.out, p.bias) : zero(p.out);
+  } else if (p.weight.size(1) == 1 && p.weight.size(-1) == 1) {
+    convolve_depthwise(p);
+  } else {
+    convolve_dense(p);
+  }
+}
+
+// Every `step`-th element of `dim`, from `first`.
+SlimTensor every(const SlimTensor& tensor, int64_t dim, int64_t first, int64_t step) {
+  Dims sizes = tensor.sizes();
+  Dims strides = tensor.strides();
+  sizes[dim] = first < sizes[dim] ? ceil_div(sizes[dim] - first, step) : 0;
+  strides[dim] *= step;
+  return reinterpret(tensor, sizes, strides, sizes[dim] > 0 ? first * tensor.stride(dim) : 0);
+}
+
+// From dimension d on, p's axes have the transposed meaning: input i adds to output origin + i * step + t * dilation.
+// The outputs of one phase of the step meet evenly spaced taps, as an ordinary convolution that runs backwards.
+void convolve_phases(const Problem& p, int64_t d) {
+  if (d == kSpace) {
+    convolve(p);
+    return;
+  }
+  const auto [origin, step, dilation] = p.axes[d];
+  const int64_t common = std::gcd(step, dilation);
+  for (int64_t phase = 0; phase < std::min(step, p.out.size(d + 1)); ++phase) {
+    int64_t tap = 0;
+    while (tap < p.taps(d) && (phase - origin - tap * dilation) % step != 0) {
+      ++tap;
+    }
+    Problem part = p;
+    part.out = every(p.out, d + 1, phase, step);
+    part.weight = every(p.weight, d + 2, tap, step / common);
+    part.axes[d] = {(phase - origin - tap * dilation) / step, 1, -dilation / common};
+    convolve_phases(part, d + 1);
+  }
+}
+
+}  // namespace
+
+SlimTensor convolution(const ops::Convolution& op) {
+  SlimTensor out = empty_strided(op.out_sizes, op.out_strides, op.input.dtype(), kCpu);
+  if (out.numel() == 0) {
+    return out;
+  }
+  Problem p{as_volume(op.input),
+            as_volume(out),
+            in_groups(as_volume(op.weight), op.groups),
+            op.bias != nullptr ? contiguous(*op.bias) : SlimTensor(),
+            {}};
+  for (size_t d = 0; d < op.stride.size(); ++d) {
+    p.axes[kSpace - op.stride.size() + d] = {-op.padding[d], op.stride[d], op.dilation[d]};
+  }
+  if (op.transposed) {
+    p.weight = transpose(p.weight, 1, -1);
+    convolve_phases(p, 0);
+  } else {
+    convolve(p);
+  }
+  return out;
+}
+
+}  // namespace slim::cpu

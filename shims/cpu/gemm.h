@@ -1,0 +1,65 @@
+// The blocked, threaded matrix product under mm, bmm and convolution.
+#pragma once
+
+#include <functional>
+
+#include "core/tensor.h"
+#include "cpu/kernels.h"
+
+namespace slim::cpu {
+
+// The left operand, read in place. Its rows are the points of a grid, and each is made of segments: a matrix
+// has a grid of one axis and one segment, and a convolution has its output pixels and its kernel's taps.
+// Strides and offsets are in bytes.
+struct GemmRows {
+  const std::byte* data;  // of Kernels::lhs_dtype
+  int64_t batch_stride;
+  Dims sizes, strides;
+  IntSpan segments;
+  int64_t segment_length;  // in elements
+};
+
+// The right operand: [batches, depth, columns] with any strides, or the same already packed.
+struct GemmColumns {
+  const std::byte* data;
+  int64_t batches, depth, columns;
+  int64_t batch_stride, depth_stride, column_stride;  // in bytes
+  bool packed = false;
+
+  // `matrices` has rank 2 or 3, and outlives the result.
+  static GemmColumns of(const SlimTensor& matrices);
+  // The packed copy that is kept with a constant `weight`. Only the first call asks `arrange` for the weight as
+  // [batches, depth, columns]. Any two arrangements of one weight must differ in those sizes or in rank.
+  static GemmColumns packed_once(const Kernels& kernels, const SlimTensor& weight, int64_t batches, int64_t depth,
+                                 int64_t columns, const std::function<SlimTensor()>& arrange);
+};
+
+// Where the results go. Their columns, and those of the addend, are adjacent in memory.
+struct GemmOutput {
+  Epilogue epilogue;
+  int64_t batch_stride, addend_batch_stride;  // in bytes
+
+  // The epilogue for the block that starts at this element.
+  Epilogue at(int64_t batch, int64_t row, int64_t column_bytes) const;
+};
+
+// There is at least one batch, row, column and product. The output overlaps neither operand.
+void gemm(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out);
+
+// The same for one row of Kernels::sum_dtype per batch, at the speed of reading `b` once. It is not packed, and
+// either its rows or its columns are dense.
+void gemv(const Kernels& kernels, const std::byte* a, int64_t a_batch_stride, const GemmColumns& b,
+          const GemmOutput& out);
+
+// Runs t over `rows` rows, in tiles of nearly equal height, since a thin tile leaves the multipliers idle.
+void run_tiles(const Kernels& kernels, Tile t, int64_t rows, int64_t width);
+
+// The width at which `columns` of a panel are packed: half a panel or a whole one.
+inline int64_t panel_width(const Kernels& kernels, int64_t columns) {
+  return columns * 2 <= kernels.panel ? kernels.panel / 2 : kernels.panel;
+}
+
+// How many threads are worth waking for this many multiply-adds, in the sense of parallel().
+inline int64_t threads_for(double products) { return products < 4e5 ? 1 : 2; }
+
+}  // namespace slim::cpu

@@ -1,0 +1,292 @@
+// The loops of matrix products and convolutions. Their contracts are in cpu/kernels.h.
+#pragma once
+
+#include "cpu/isa/vector.h"
+
+// NOLINTBEGIN(*-c-arrays)
+namespace slim::cpu::SLIM_ISA {
+
+// One step of a tile: elements of `b` are widened as they are loaded, so weights stay small in memory.
+template <class T>
+struct WideningStep {
+  using Element = T;
+  using Lhs = Sum<T>;
+  static constexpr int kDepth = 1;
+  SLIM_INLINE static Vector<T> load_b(const std::byte* b) { return load<T>(b); }
+  SLIM_INLINE static Vector<T> multiply_add(Vector<T> a, Vector<T> b, Vector<T> sum) { return a * b + sum; }
+};
+
+#ifdef __AVX512F__
+// Each lane holds two bfloat16. Assembly keeps the instruction out of the flags, which other processors share.
+struct PairStep {
+  using Element = BFloat16;
+  using Lhs = BFloat16;
+  static constexpr int kDepth = 2;
+  SLIM_INLINE static Vector<float> load_b(const std::byte* b) { return load<float>(b); }
+  SLIM_INLINE static Vector<float> multiply_add(Vector<float> a, Vector<float> b, Vector<float> sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+};
+#endif
+
+// Keeps kRows × kVectors sums in registers. Each step loads a row of the panel and broadcasts one value per row of `a`,
+// which therefore needs no packing.
+template <class Step, int kRows, int kVectors>
+void tile(const Tile& t) {
+  using S = Sum<typename Step::Element>;
+  constexpr int64_t kBytes = kLanes<S> * Step::kDepth * kSize<typename Step::Element>;
+  Vector<S> sums[kRows][kVectors];
+  const std::byte* a[kRows];
+  SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+    a[r] = t.a[r];
+    SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = Vector<S>{};
+      __builtin_prefetch(t.c + r * t.c_stride + v * int64_t{kVectorBytes}, 1);
+    }
+  }
+  const std::byte* b = t.b;
+  const std::byte* prefetch = t.prefetch;
+  for (int64_t segment = 0; segment < t.segments; ++segment) {
+    int64_t at = t.offsets[segment];
+    for (const std::byte* end = b + t.steps * kVectors * kBytes; b != end; b += kVectors * kBytes) {
+      Vector<S> row[kVectors];
+      SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { row[v] = Step::load_b(b + v * kBytes); }
+      __builtin_prefetch(prefetch, 0, 2);
+      SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vector<S> value = splat(read<S>(a[r] + at));
+        SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = Step::multiply_add(value, row[v], sums[r][v]); }
+      }
+      at += t.a_step;
+      prefetch += t.prefetch_step;
+    }
+  }
+  if (t.addend != nullptr) {
+    SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+      SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] += load<S>(t.addend + r * t.addend_stride + v * int64_t{kVectorBytes});
+      }
+    }
+  }
+  std::byte* const c = t.c;
+  const int64_t c_stride = t.c_stride;
+  SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+    SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { write(c + r * c_stride + v * int64_t{kVectorBytes}, sums[r][v]); }
+  }
+}
+
+// Transposes a square of kSide × kSide units in registers.
+template <class Unit, int kSide>
+SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride) {
+  using V = typename VectorOf<Unit, kSide>::Type;
+  constexpr std::make_integer_sequence<int, kSide> kAll;
+  V rows[kSide];
+  SLIM_UNROLL for (int i = 0; i < kSide; ++i) {
+    rows[i] = read<V>(from + i * from_stride);
+    __builtin_prefetch(from + i * from_stride + int64_t{4} * kCacheLine);
+  }
+  SLIM_UNROLL for (int round = 0; round < __builtin_ctz(kSide); ++round) {
+    V next[kSide];
+    SLIM_UNROLL for (int i = 0; i < kSide; i += 2) {
+      next[i] = zip<0>(rows[i / 2], rows[(i + kSide) / 2], kAll);
+      next[i + 1] = zip<kSide / 2>(rows[i / 2], rows[(i + kSide) / 2], kAll);
+    }
+    SLIM_UNROLL for (int i = 0; i < kSide; ++i) { rows[i] = next[i]; }
+  }
+  SLIM_UNROLL for (int i = 0; i < kSide; ++i) { write(to + i * to_stride, rows[i]); }
+}
+
+template <int kBytes>
+using Bits = std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
+
+template <class Step>
+void pack(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
+          int64_t width, std::byte* packed) {
+  using T = typename Step::Element;
+  constexpr int64_t kUnit = kSize<T> * Step::kDepth;
+  constexpr int64_t kSide = kLanes<T>;
+  const int64_t steps = depth / Step::kDepth;
+  const int64_t row_bytes = width * kUnit;
+  if (columns < width) {
+    __builtin_memset(packed, 0, steps * row_bytes);
+  }
+  // Vectors cover the first `done_steps` of the first `done_columns`; the loop at the end takes the edges.
+  const int64_t done_columns = columns / kSide * kSide;
+  int64_t done_steps = 0;
+  if (column_stride == kSize<T>) {
+    for (; done_steps < steps; ++done_steps) {
+      for (int64_t j = 0; j < done_columns; j += kSide) {
+        const std::byte* from = b + done_steps * Step::kDepth * depth_stride + j * kSize<T>;
+        std::byte* to = packed + done_steps * row_bytes + j * kUnit;
+        __builtin_prefetch(from + 8 * depth_stride);
+        if constexpr (Step::kDepth == 1) {
+          __builtin_memcpy(to, from, kSide * kUnit);
+        } else {
+          write(to, zero_extend(read<HalfWords>(from)) | zero_extend(read<HalfWords>(from + depth_stride)) << 16);
+        }
+      }
+    }
+  } else if (depth_stride == kSize<T>) {
+    done_steps = steps / kSide * kSide;
+    for (int64_t j = 0; j < done_columns; j += kSide) {
+      for (int64_t k = 0; k < done_steps; k += kSide) {
+        transpose_square<Bits<kUnit>, kSide>(b + j * column_stride + k * kUnit, column_stride,
+                                             packed + k * row_bytes + j * kUnit, row_bytes);
+      }
+    }
+  }
+  for (int64_t k = done_columns == columns ? done_steps * Step::kDepth : 0; k < depth; ++k) {
+    std::byte* to = packed + k / Step::kDepth * row_bytes + k % Step::kDepth * kSize<T>;
+    for (int64_t j = k < done_steps * Step::kDepth ? done_columns : 0; j < columns; ++j) {
+      __builtin_memcpy(to + j * kUnit, b + k * depth_stride + j * column_stride, kSize<T>);
+    }
+  }
+}
+
+template <class T>
+void finish(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Epilogue& epilogue) {
+  using S = Sum<T>;
+  const auto alpha = static_cast<S>(epilogue.alpha);
+  const auto beta = static_cast<S>(epilogue.beta);
+  for (int64_t r = 0; r < rows; ++r, sums += sums_stride) {
+    std::byte* out = epilogue.out + r * epilogue.out_stride;
+    const std::byte* addend = epilogue.addend != nullptr ? epilogue.addend + r * epilogue.addend_stride : nullptr;
+    int64_t j = 0;
+    for (; j + kLanes<T> <= columns; j += kLanes<T>) {
+      const Vector<T> value = alpha * load<S>(sums + j * kSize<S>);
+      store<T>(out + j * kSize<T>, addend != nullptr ? value + beta * load<T>(addend + j * kSize<T>) : value);
+    }
+    for (; j < columns; ++j) {
+      const S value = alpha * read<S>(sums + j * kSize<S>);
+      write(out + j * kSize<T>, T(addend != nullptr ? value + beta * load_one<T>(addend + j * kSize<T>) : value));
+    }
+  }
+}
+
+template <class T>
+void widen(const std::byte* elements, int64_t count, double factor, std::byte* sums) {
+  using S = Sum<T>;
+  const auto scale = static_cast<S>(factor);
+  int64_t j = 0;
+  for (; j + kLanes<T> <= count; j += kLanes<T>) {
+    write(sums + j * kSize<S>, scale * load<T>(elements + j * kSize<T>));
+  }
+  for (; j < count; ++j) {
+    write(sums + j * kSize<S>, scale * load_one<T>(elements + j * kSize<T>));
+  }
+}
+
+// The dot products of `a` with kCount columns that lie `apart` columns from each other.
+template <class T, int kCount>
+SLIM_INLINE void dot_some(const std::byte* a, const std::byte* b, int64_t stride, int64_t apart, int64_t depth,
+                          std::byte* sums) {
+  using S = Sum<T>;
+  constexpr int64_t kAhead = int64_t{16} * kCacheLine;
+  Vector<T> partial[kCount] = {};
+  int64_t k = 0;
+  for (; k + kLanes<T> <= depth; k += kLanes<T>) {
+    const Vector<T> values = load<S>(a + k * kSize<S>);
+    SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
+      const std::byte* from = b + i * apart * stride + k * kSize<T>;
+      __builtin_prefetch(from + kAhead);
+      partial[i] += values * load<T>(from);
+    }
+  }
+  SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
+    S sum = add_lanes<S, kLanes<T>>(partial[i]);
+    for (int64_t rest = k; rest < depth; ++rest) {
+      sum += read<S>(a + rest * kSize<S>) * load_one<T>(b + i * apart * stride + rest * kSize<T>);
+    }
+    write(sums + i * apart * kSize<S>, sum);
+  }
+}
+
+// Reads `b` as a few long streams: one is too few to keep a core's memory requests in flight.
+template <class T>
+void dot_columns(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
+                 std::byte* sums) {
+  constexpr int kStreams = 4;
+  const int64_t apart = columns / kStreams;
+  for (int64_t j = 0; j < apart; ++j) {
+    dot_some<T, kStreams>(a, b + j * stride, stride, apart, depth, sums + j * kSize<Sum<T>>);
+  }
+  for (int64_t j = apart * kStreams; j < columns; ++j) {
+    dot_some<T, 1>(a, b + j * stride, stride, 0, depth, sums + j * kSize<Sum<T>>);
+  }
+}
+
+template <class T, int kCount>
+SLIM_INLINE void add_some(const std::byte* a, const std::byte* b, int64_t stride, int64_t columns, std::byte* sums) {
+  using S = Sum<T>;
+  S factors[kCount];
+  __builtin_memcpy(factors, a, sizeof(factors));
+  int64_t j = 0;
+  for (; j + kLanes<T> <= columns; j += kLanes<T>) {
+    Vector<T> sum{};
+    SLIM_UNROLL for (int i = 0; i < kCount; ++i) { sum += factors[i] * load<T>(b + i * stride + j * kSize<T>); }
+    write(sums + j * kSize<S>, sum + load<S>(sums + j * kSize<S>));
+  }
+  for (; j < columns; ++j) {
+    S sum = 0;
+    SLIM_UNROLL for (int i = 0; i < kCount; ++i) { sum += factors[i] * load_one<T>(b + i * stride + j * kSize<T>); }
+    write(sums + j * kSize<S>, sum + read<S>(sums + j * kSize<S>));
+  }
+}
+
+template <class T>
+void add_rows(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns, std::byte* sums) {
+  constexpr int kStreams = 8;
+  __builtin_memset(sums, 0, columns * kSize<Sum<T>>);
+  int64_t k = 0;
+  for (; k + kStreams <= depth; k += kStreams) {
+    add_some<T, kStreams>(a + k * kSize<Sum<T>>, b + k * stride, stride, columns, sums);
+  }
+  for (; k < depth; ++k) {
+    add_some<T, 1>(a + k * kSize<Sum<T>>, b + k * stride, stride, columns, sums);
+  }
+}
+
+// kPixels neighbours share each load of a weight. V is a vector of channels, or one channel.
+template <class S, class V, int kPixels>
+SLIM_INLINE void depthwise_some(const DepthwiseRow& row, int64_t pixel, int64_t channel) {
+  const int64_t at = channel * kSize<S>;
+  const int64_t pixel_bytes = row.channels * kSize<S>;
+  const std::byte* input = row.input + pixel * row.pixel_step + at;
+  V sums[kPixels] = {};
+  for (int64_t tap = 0; tap < row.taps; ++tap) {
+    const V weight = read<V>(row.weight + tap * pixel_bytes + at);
+    SLIM_UNROLL for (int i = 0; i < kPixels; ++i) {
+      sums[i] += weight * read<V>(input + row.offsets[tap] + i * row.pixel_step);
+    }
+  }
+  const V bias = row.bias != nullptr ? read<V>(row.bias + at) : V{};
+  std::byte* out = row.out + pixel * pixel_bytes + at;
+  SLIM_UNROLL for (int i = 0; i < kPixels; ++i) { write(out + i * pixel_bytes, sums[i] + bias); }
+}
+
+// A last group of pixels or channels overlaps the one before it, which is cheaper than a partial group.
+template <class S, class V, int kPixels>
+void depthwise_in_groups(const DepthwiseRow& row) {
+  constexpr int64_t kChannels = kSize<V> / kSize<S>;
+  const int64_t last_pixel = row.pixels - kPixels;
+  const int64_t last_channel = row.channels - kChannels;
+  for (int64_t pixel = 0; pixel < row.pixels; pixel += kPixels) {
+    for (int64_t channel = 0; channel < row.channels; channel += kChannels) {
+      depthwise_some<S, V, kPixels>(row, pixel < last_pixel ? pixel : last_pixel,
+                                    channel < last_channel ? channel : last_channel);
+    }
+  }
+}
+
+template <class S>
+void depthwise(const DepthwiseRow& row) {
+  constexpr int kPixels = 7;
+  if (row.channels >= kLanes<S>) {
+    (row.pixels >= kPixels ? depthwise_in_groups<S, Vector<S>, kPixels> : depthwise_in_groups<S, Vector<S>, 1>)(row);
+  } else {
+    (row.pixels >= kPixels ? depthwise_in_groups<S, S, kPixels> : depthwise_in_groups<S, S, 1>)(row);
+  }
+}
+
+}  // namespace slim::cpu::SLIM_ISA
+// NOLINTEND(*-c-arrays)

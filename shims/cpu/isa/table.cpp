@@ -1,0 +1,52 @@
+// The table of kernels for the instruction set that SLIM_ISA names.
+#include "cpu/isa/products.h"
+#include "cpu/isa/softmax.h"
+
+#define SLIM_QUOTE(name) #name
+#define SLIM_NAME_OF(macro) SLIM_QUOTE(macro)
+
+namespace slim::cpu::SLIM_ISA {
+namespace {
+
+template <class Step, int... kRow>
+consteval Kernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
+  using T = typename Step::Element;
+  using S = Sum<T>;
+  return {
+      .lhs_dtype = kDTypeOf<typename Step::Lhs>,
+      .sum_dtype = kDTypeOf<S>,
+      .item_size = kSize<T>,
+      .sum_size = kSize<S>,
+      .panel = kPanelVectors * kLanes<T>,
+      .step_depth = Step::kDepth,
+      .tile = {{tile<Step, kRow + 1, kPanelVectors / 2>, tile<Step, kRow + 1, kPanelVectors>}...},
+      .pack = pack<Step>,
+      .finish = finish<T>,
+      .widen = widen<T>,
+      .dot_columns = dot_columns<T>,
+      .add_rows = add_rows<T>,
+      .softmax_columns = softmax_columns<S>,
+      .softmax_row = softmax_row<S>,
+      .depthwise = depthwise<S>,
+  };
+}
+
+template <class Step>
+constexpr Kernels kKernelsOf = make_kernels<Step>(std::make_integer_sequence<int, kTileRows>());
+
+}  // namespace
+
+constinit const IsaKernels kKernels{
+    .name = SLIM_NAME_OF(SLIM_ISA),
+    .float32 = kKernelsOf<WideningStep<float>>,
+    .float64 = kKernelsOf<WideningStep<double>>,
+    .bfloat16 = kKernelsOf<WideningStep<BFloat16>>,
+    .float16 = kKernelsOf<WideningStep<Half>>,
+#ifdef __AVX512F__
+    .bfloat16_pairs = &kKernelsOf<PairStep>,
+#else
+    .bfloat16_pairs = nullptr,
+#endif
+};
+
+}  // namespace slim::cpu::SLIM_ISA

@@ -1,0 +1,156 @@
+// Vectors of the widest kind that the compiler's flags allow.
+//
+// Everything in this folder lies in the namespace SLIM_ISA and calls only builtins and always-inline functions, so
+// that no code for one instruction set can be linked in place of another's.
+#pragma once
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include <type_traits>
+#include <utility>
+
+#include "cpu/kernels.h"
+
+#define SLIM_INLINE [[gnu::always_inline]] inline
+// Loops over registers must be unrolled for their arrays to stay out of memory.
+#define SLIM_UNROLL _Pragma("GCC unroll 16")
+
+namespace slim::cpu::SLIM_ISA {
+
+#if defined(__AVX512F__)
+inline constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+
+// Vectors across a panel: a tile's sums take three quarters of the registers.
+#if defined(__AVX512F__) || defined(__aarch64__)
+inline constexpr int kPanelVectors = 4;
+#else
+inline constexpr int kPanelVectors = 2;
+#endif
+
+inline constexpr int kCacheLine = 64;
+
+template <class T, int kCount>
+struct VectorOf {
+  using Type [[gnu::vector_size(sizeof(T) * kCount)]] = T;
+};
+
+template <class T>
+using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
+template <class T>
+inline constexpr int64_t kSize = sizeof(T);
+template <class T>
+inline constexpr int64_t kLanes = kVectorBytes / kSize<Sum<T>>;
+// The vector in which elements of T are computed.
+template <class T>
+using Vector = typename VectorOf<Sum<T>, kLanes<T>>::Type;
+
+using Words = VectorOf<uint32_t, kLanes<float>>::Type;
+using HalfWords = VectorOf<uint16_t, kLanes<float>>::Type;
+
+template <class T>
+SLIM_INLINE T read(const void* from) {
+  T value;
+  __builtin_memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+template <class T>
+SLIM_INLINE void write(void* to, T value) {
+  __builtin_memcpy(to, &value, sizeof(T));
+}
+
+template <class T>
+SLIM_INLINE Vector<T> splat(T value) {
+  return value - Vector<T>{};
+}
+
+template <class V>
+SLIM_INLINE V larger(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class T>
+SLIM_INLINE Sum<T> load_one(const std::byte* from) {
+  return static_cast<Sum<T>>(read<T>(from));
+}
+
+SLIM_INLINE Words zero_extend(HalfWords narrow) {
+#if defined(__AVX512F__)
+  return bits_as<Words>(_mm512_maskz_cvtepu16_epi32(0xffff, bits_as<__m256i>(narrow)));
+#elif defined(__AVX2__)
+  return bits_as<Words>(_mm256_cvtepu16_epi32(bits_as<__m128i>(narrow)));
+#else
+  return __builtin_convertvector(narrow, Words);
+#endif
+}
+
+template <class T>
+SLIM_INLINE Vector<T> load(const std::byte* from) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return bits_as<Vector<T>>(zero_extend(read<HalfWords>(from)) << 16);
+  } else if constexpr (std::is_same_v<T, Half>) {
+#if defined(__AVX512F__)
+    return _mm512_maskz_cvtph_ps(0xffff, read<__m256i>(from));
+#elif defined(__AVX2__)
+    return _mm256_cvtph_ps(read<__m128i>(from));
+#else
+    // Multiplying by 2^112 moves the exponent's bias, and normalises subnormals.
+    const Words bits = zero_extend(read<HalfWords>(from));
+    const Words shifted = (bits & 0x7fff) << 13;
+    const auto finite = bits_as<Words>(bits_as<Vector<T>>(shifted) * 0x1p112F);
+    return bits_as<Vector<T>>((shifted >= 0x0f800000 ? shifted | 0x7f800000 : finite) | (bits >> 15 << 31));
+#endif
+  } else {
+    return read<Vector<T>>(from);
+  }
+}
+
+// Rounds to nearest, ties to even.
+template <class T>
+SLIM_INLINE void store(std::byte* to, Vector<T> values) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const auto bits = bits_as<Words>(values);
+    const Words rounded = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+    write(to, __builtin_convertvector((bits & 0x7fffffff) > 0x7f800000 ? Words{} + 0x7fc0 : rounded, HalfWords));
+  } else if constexpr (std::is_same_v<T, Half>) {
+#if defined(__AVX512F__)
+    write(to, _mm512_maskz_cvtps_ph(0xffff, values, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__AVX2__)
+    write(to, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
+#else
+    for (int i = 0; i < kLanes<T>; ++i) {
+      write(to + i * kSize<T>, Half(values[i]));
+    }
+#endif
+  } else {
+    write(to, values);
+  }
+}
+
+// Interleaves the lanes of a and b, from lane kFirst of each.
+template <int kFirst, class V, int... kLane>
+SLIM_INLINE V zip(V a, V b, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (kFirst + kLane / 2 + kLane % 2 * sizeof...(kLane))...);
+}
+
+template <class T, int kCount>
+SLIM_INLINE T add_lanes(typename VectorOf<T, kCount>::Type values) {
+  if constexpr (kCount == 2) {
+    return values[0] + values[1];
+  } else {
+    struct Halves {
+      typename VectorOf<T, kCount / 2>::Type low, high;
+    };
+    const auto halves = bits_as<Halves>(values);
+    return add_lanes<T, kCount / 2>(halves.low + halves.high);
+  }
+}
+
+}  // namespace slim::cpu::SLIM_ISA

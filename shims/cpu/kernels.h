@@ -1,0 +1,104 @@
+// The vector loops under the CPU operators, as a table per instruction set and element type.
+//
+// cpu/isa/ is compiled once per instruction set and includes this header, so it defines no function: the linker
+// could pick an AVX-512 copy of one for every caller. "Sum" below is double for float64 and float for the rest.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/dtypes.h"
+
+namespace slim::cpu {
+
+inline constexpr int kTileRows = 6;
+
+// NOLINTBEGIN(*-c-arrays): std::array would bring functions
+
+// c = a × b + addend for up to kTileRows rows and a whole or half panel. All strides and offsets are in bytes.
+// Each row of `a` is read in place, as `segments` runs of `steps` values that start at `offsets`.
+struct Tile {
+  const std::byte* const* a;
+  const int64_t* offsets;
+  int64_t segments, steps, a_step;
+  const std::byte* b;  // as pack() writes it
+  std::byte* c;        // of Sum
+  int64_t c_stride;
+  const std::byte* addend;  // of Sum, or null
+  int64_t addend_stride;
+  const std::byte* prefetch;  // memory that a later tile needs
+  int64_t prefetch_step;
+};
+
+// What turns sums into results: out = alpha * sums + beta * addend. Row strides are in bytes.
+struct Epilogue {
+  std::byte* out;
+  int64_t out_stride;
+  const std::byte* addend = nullptr;
+  int64_t addend_stride = 0;
+  double alpha = 1, beta = 1;
+};
+
+// `pixels` outputs of a depthwise convolution in channels-last order, all of Sum. Offsets are in bytes.
+struct DepthwiseRow {
+  const std::byte* input;
+  const int64_t* offsets;  // one per tap
+  int64_t taps, pixels, pixel_step, channels;
+  const std::byte* weight;  // [taps, channels]
+  const std::byte* bias;    // or null
+  std::byte* out;
+};
+
+struct Kernels {
+  DType lhs_dtype, sum_dtype;  // of a tile's `a` and `c`
+  int64_t item_size, sum_size;
+  int64_t panel;       // columns of a whole panel
+  int64_t step_depth;  // products that one step adds to each sum
+
+  void (*tile[kTileRows][2])(const Tile&);  // by rows - 1, then by whether the panel is whole
+  // Writes [depth, columns] elements as [depth / step_depth, width, step_depth], padded with zeros.
+  void (*pack)(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
+               int64_t width, std::byte* packed);
+  void (*finish)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Epilogue&);
+  void (*widen)(const std::byte* elements, int64_t count, double factor, std::byte* sums);
+
+  // A vector of Sum times an unpacked matrix, whose stride in bytes is between columns and rows respectively.
+  using VectorProduct = void (*)(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
+                                 std::byte* sums);
+  VectorProduct dot_columns, add_rows;
+
+  // One step of an online softmax down the columns of scores[keys, width], which become exponentials. Updates
+  // each column's `maximum` and `total`, and rescales its partial results in out[depth, width].
+  void (*softmax_columns)(std::byte* scores, int64_t keys, int64_t width, std::byte* maximum, std::byte* total,
+                          std::byte* out, int64_t depth);
+  // The same for a whole row at once. `scores` is padded with -infinity to a multiple of `panel`.
+  void (*softmax_row)(std::byte* scores, int64_t keys, std::byte* maximum, std::byte* total);
+  void (*depthwise)(const DepthwiseRow&);
+};
+
+// NOLINTEND(*-c-arrays)
+
+struct IsaKernels {
+  const char* name;
+  Kernels float32, float64, bfloat16, float16;
+  const Kernels* bfloat16_pairs;  // on AVX512-BF16's dot products, or null
+};
+
+namespace portable {
+extern const IsaKernels kKernels;
+}
+namespace avx2 {
+extern const IsaKernels kKernels;
+}
+namespace avx512 {
+extern const IsaKernels kKernels;
+}
+
+// The best instruction set that the processor has and SLIMTENSOR_CPU_ISA allows.
+const IsaKernels& isa();
+// `even_depth`: every run of products has an even length, so bfloat16 can be multiplied in pairs.
+const Kernels& kernels_for(DType dtype, bool even_depth = false);
+// Bytes of one core's level 2 cache.
+int64_t l2_cache_size();
+
+}  // namespace slim::cpu
