@@ -64,6 +64,9 @@ T item(const SlimTensor& tensor) {
   });
 }
 
+// Fails, naming the tensor, if it holds an infinity or a NaN.
+void require_finite(const SlimTensor& tensor, const char* name);
+
 // A 0-d CPU tensor.
 template <class T>
 SlimTensor scalar_tensor(T value) {

@@ -21,6 +21,11 @@ int64_t wrap_dim(int64_t dim, int64_t rank) {
   return dim < 0 ? dim + bound : dim;
 }
 
+int64_t existing_dim(int64_t dim, int64_t rank) {
+  require(rank > 0, "a 0-d tensor has no dimension ", dim);
+  return wrap_dim(dim, rank);
+}
+
 Dims strides_in_order(IntSpan sizes, IntSpan order) {
   Dims strides(sizes.size());
   int64_t stride = 1;

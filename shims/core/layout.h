@@ -9,6 +9,8 @@ namespace slim {
 
 // Returns a dimension index in [0, rank), counting from the end when negative. A 0-d tensor accepts 0 and -1.
 int64_t wrap_dim(int64_t dim, int64_t rank);
+// The same where the dimension has to exist.
+int64_t existing_dim(int64_t dim, int64_t rank);
 
 struct Extent {
   int64_t numel;

@@ -5,14 +5,6 @@
 #include "core/copy.h"
 
 namespace slim {
-namespace {
-
-int64_t existing_dim(const SlimTensor& self, int64_t dim) {
-  require(self.dim() > 0, "a 0-d tensor has no dimension ", dim);
-  return wrap_dim(dim, self.dim());
-}
-
-}  // namespace
 
 SlimTensor alloc_from_pool(const SlimTensor& pool, int64_t offset_bytes, DType dtype, IntSpan sizes, IntSpan strides) {
   int64_t start = 0;
@@ -61,7 +53,7 @@ SlimTensor expand(const SlimTensor& self, IntSpan sizes) {
 }
 
 SlimTensor narrow(const SlimTensor& self, int64_t dim, int64_t start, int64_t length) {
-  dim = existing_dim(self, dim);
+  dim = existing_dim(dim, self.dim());
   require(start >= 0 && length >= 0 && start <= self.size(dim) - length, length, " elements from ", start,
           " do not fit in dimension ", dim, " of ", self);
   Dims sizes = self.sizes();
@@ -79,7 +71,7 @@ SlimTensor unsqueeze(const SlimTensor& self, int64_t dim) {
 }
 
 SlimTensor select(const SlimTensor& self, int64_t dim, int64_t index) {
-  dim = existing_dim(self, dim);
+  dim = existing_dim(dim, self.dim());
   const int64_t size = self.size(dim);
   require(index >= -size && index < size, "index ", index, " is out of range for dimension ", dim, " of ", self);
   Dims sizes = self.sizes();

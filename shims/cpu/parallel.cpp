@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMostThreads = 1024;
 constinit std::atomic<int> chosen_threads{0};
-constinit int (*pause_resources)(int) = nullptr;
+int (*pause_resources)(int) = nullptr;
 
 Gomp open_gomp() {
   void* library = dlopen("libgomp.so.1", RTLD_NOW | RTLD_LOCAL);

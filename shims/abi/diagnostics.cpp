@@ -1,0 +1,37 @@
+// The shims for checks, warnings and grad mode.
+#include <cstdio>
+
+#include "abi/boundary.h"
+#include "core/item.h"
+#include "slimtensor/shim.h"
+
+using namespace slim;
+using namespace slim::abi;
+
+namespace {
+
+constinit thread_local bool grad_mode = true;
+
+const char* text_or(const char* text, const char* otherwise) { return text != nullptr ? text : otherwise; }
+
+}  // namespace
+
+bool aoti_torch_grad_mode_is_enabled() { return grad_mode; }
+
+void aoti_torch_grad_mode_set_enabled(bool enabled) { grad_mode = enabled; }
+
+void aoti_torch_check(bool condition, const char* /*function*/, const char* /*file*/, uint32_t /*line*/,
+                      const char* message) {
+  if (!condition) {
+    fail(ErrorKind::Run, text_or(message, "a check in compiled code failed"));
+  }
+}
+
+void aoti_torch_warn(const char* function, const char* file, uint32_t line, const char* message) {
+  fprintf(stderr, "slimtensor: warning: %s (in %s, %s:%u)\n", text_or(message, ""), text_or(function, "?"),
+          text_or(file, "?"), line);
+}
+
+AOTITorchError aoti_torch_check_inf_and_nan(const char* name, AtenTensorHandle tensor) {
+  return guarded([&] { require_finite(unwrap(tensor), text_or(name, "a tensor")); });
+}
