@@ -1,0 +1,146 @@
+// The SLEEF functions that generated kernels import, served by glibc's libmvec.
+//
+// Each is looked up on its first call. What the system's libmvec lacks is computed by libm, lane by lane.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cmath>
+#include <cstdlib>
+#include <string_view>
+
+#include "slimtensor/types.h"
+
+// X(arity, name, SLEEF's suffix, ...)
+#define SLIM_VECTOR_FUNCTIONS(X, ...) \
+  X(1, acos, _u10, __VA_ARGS__)       \
+  X(1, acosh, _u10, __VA_ARGS__)      \
+  X(1, asin, _u10, __VA_ARGS__)       \
+  X(1, asinh, _u10, __VA_ARGS__)      \
+  X(1, atan, _u10, __VA_ARGS__)       \
+  X(1, atanh, _u10, __VA_ARGS__)      \
+  X(1, cos, _u10, __VA_ARGS__)        \
+  X(1, cos, _u35, __VA_ARGS__)        \
+  X(1, cosh, _u10, __VA_ARGS__)       \
+  X(1, erf, _u10, __VA_ARGS__)        \
+  X(1, erfc, _u15, __VA_ARGS__)       \
+  X(1, exp, _u10, __VA_ARGS__)        \
+  X(1, exp2, _u10, __VA_ARGS__)       \
+  X(1, expm1, _u10, __VA_ARGS__)      \
+  X(1, lgamma, _u10, __VA_ARGS__)     \
+  X(1, log, _u10, __VA_ARGS__)        \
+  X(1, log10, _u10, __VA_ARGS__)      \
+  X(1, log1p, _u10, __VA_ARGS__)      \
+  X(1, log2, _u10, __VA_ARGS__)       \
+  X(1, sin, _u10, __VA_ARGS__)        \
+  X(1, sin, _u35, __VA_ARGS__)        \
+  X(1, sinh, _u10, __VA_ARGS__)       \
+  X(1, tan, _u10, __VA_ARGS__)        \
+  X(1, tanh, _u10, __VA_ARGS__)       \
+  X(2, atan2, _u10, __VA_ARGS__)      \
+  X(2, copysign, , __VA_ARGS__)       \
+  X(2, fmod, , __VA_ARGS__)           \
+  X(2, hypot, _u05, __VA_ARGS__)      \
+  X(2, nextafter, , __VA_ARGS__)      \
+  X(2, pow, _u10, __VA_ARGS__)
+
+// X(SLEEF's name for the vector, element, lanes, libm's suffix, the vector ABI's letter for the ISA, target)
+#if defined(__x86_64__)
+#define SLIM_VECTOR_TYPES(X)             \
+  X(f4, float, 4, "f", "b", "sse2")      \
+  X(d2, double, 2, "", "b", "sse2")      \
+  X(f8, float, 8, "f", "d", "avx2")      \
+  X(d4, double, 4, "", "d", "avx2")      \
+  X(f16, float, 16, "f", "e", "avx512f") \
+  X(d8, double, 8, "", "e", "avx512f")
+#elif defined(__aarch64__)
+#define SLIM_VECTOR_TYPES(X)         \
+  X(f4, float, 4, "f", "n", "+simd") \
+  X(d2, double, 2, "", "n", "+simd")
+#else
+#define SLIM_VECTOR_TYPES(X)
+#endif
+
+namespace {
+
+void* open_libmvec() {
+  const char* choice = getenv("SLIMTENSOR_VECTOR_MATH");
+  return choice != nullptr && std::string_view(choice) == "libm" ? nullptr
+                                                                 : dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
+}
+
+class LibmvecSymbol {
+ public:
+  constexpr explicit LibmvecSymbol(const char* name) : name_(name) {}
+
+  // Null until find() has found it.
+  void* known() const { return address_.load(std::memory_order_acquire); }
+
+  // Null if the system has none.
+  [[gnu::noinline]] void* find() {
+    if (!searched_.load(std::memory_order_acquire)) {
+      static void* const library = open_libmvec();
+      address_.store(library != nullptr ? dlsym(library, name_) : nullptr, std::memory_order_release);
+      searched_.store(true, std::memory_order_release);
+    }
+    return known();
+  }
+
+ private:
+  const char* name_;
+  std::atomic<void*> address_{nullptr};
+  std::atomic<bool> searched_{false};
+};
+
+// libm's functions, but for an lgamma that does not write the global `signgam` from every thread.
+namespace scalar {
+using namespace std;
+template <class T>
+T lgamma(T x) {
+  int sign = 0;
+  return static_cast<T>(lgamma_r(x, &sign));
+}
+}  // namespace scalar
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define SLIM_PARAMETERS_1(V) V x
+#define SLIM_PARAMETERS_2(V) V x, V y
+#define SLIM_ARGUMENTS_1(lane) x lane
+#define SLIM_ARGUMENTS_2(lane) x lane, y lane
+#define SLIM_MANGLED_1 "v_"
+#define SLIM_MANGLED_2 "vv_"
+
+// The exported function is a load and a jump. All else is in the slow one, so that it needs no stack frame.
+#define SLIM_DEFINE_AS(sleef, arity, name, V, lanes, mangled, isa)                                          \
+  static constinit LibmvecSymbol symbol_##sleef{mangled};                                                   \
+  [[gnu::target(isa), gnu::noinline]] static V slow_##sleef(SLIM_PARAMETERS_##arity(V)) {                   \
+    if (void* address = symbol_##sleef.find()) {                                                            \
+      return reinterpret_cast<decltype(&slow_##sleef)>(address)(SLIM_ARGUMENTS_##arity());                  \
+    }                                                                                                       \
+    for (int i = 0; i < lanes; ++i) {                                                                       \
+      x[i] = scalar::name(SLIM_ARGUMENTS_##arity([i]));                                                     \
+    }                                                                                                       \
+    return x;                                                                                               \
+  }                                                                                                         \
+  extern "C" [[gnu::target(isa)]] SLIM_API V sleef(SLIM_PARAMETERS_##arity(V)) {                            \
+    auto* known = reinterpret_cast<decltype(&slow_##sleef)>(symbol_##sleef.known());                        \
+    return (known != nullptr ? known : slow_##sleef)(SLIM_ARGUMENTS_##arity());                             \
+  }
+
+#define SLIM_DEFINE(arity, name, accuracy, vector, lanes, suffix, letter, isa)       \
+  SLIM_DEFINE_AS(Sleef_##name##vector##accuracy, arity, name, Vector_##vector, lanes, \
+                 "_ZGV" letter "N" #lanes SLIM_MANGLED_##arity #name suffix, isa)
+
+#define SLIM_DEFINE_ALL(vector, element, lanes, suffix, letter, isa)                                  \
+  using Vector_##vector [[gnu::vector_size(lanes * sizeof(element))]] = element;                      \
+  SLIM_VECTOR_FUNCTIONS(SLIM_DEFINE, vector, lanes, suffix, letter, isa)                              \
+  struct SinCos_##vector {                                                                            \
+    Vector_##vector sin, cos;                                                                         \
+  };                                                                                                  \
+  extern "C" [[gnu::target(isa)]] SLIM_API SinCos_##vector Sleef_sincos##vector##_u10(Vector_##vector x) { \
+    return {Sleef_sin##vector##_u10(x), Sleef_cos##vector##_u10(x)};                                  \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+SLIM_VECTOR_TYPES(SLIM_DEFINE_ALL)
