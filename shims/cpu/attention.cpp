@@ -15,7 +15,7 @@
 namespace slim::cpu {
 namespace {
 
-constexpr int64_t kBlockKeys = int64_t{16} * kTileRows;
+constexpr int64_t kBlockKeys = 96;
 
 // The operands with dense rows; the mask and logsumexp are in the dtype of sums.
 struct Problem {
@@ -48,7 +48,7 @@ class Worker {
         keys_(p.key.size(2)),
         depth_(p.key.size(3)),
         // Keys that are read many times are gathered: strided rows would crowd into a part of the cache's sets.
-        gather_(!by_row && (p.query.dtype() != kDTypeOf<S> || p.query.size(2) > 4 * sums_.panel)) {
+        gather_(!by_row && (p.query.dtype() != kDTypeOf<S> || p.query.size(2) > sums_.lanes)) {
     const int64_t panel = sums_.panel;
     const int64_t block = round_up(depth_, panel) * (by_row ? 1 : panel);
     const int64_t scores = by_row ? round_up(keys_, panel) : kBlockKeys * panel;
@@ -95,9 +95,9 @@ class Worker {
   }
 
   void attend_panel(int64_t first, int64_t count) {
-    const int64_t width = panel_width(sums_, count);
+    const int64_t width = round_up(count, sums_.lanes);
     const Matrix scaled = widen(query_, first, count, p_.scale, spare_);
-    sums_.pack(scaled.data, kSize, scaled.stride, depth_, count, width, bytes(queries_));
+    sums_.pack(scaled.data, kSize, scaled.stride, depth_, count, bytes(queries_));
     std::fill_n(maximum_, width, kMasked);
     std::fill_n(total_, width, S{});
 
@@ -105,7 +105,7 @@ class Worker {
     for (int64_t key = 0; key < visible; key += kBlockKeys) {
       const int64_t keys = std::min(kBlockKeys, visible - key);
       if (mask_.data != nullptr) {
-        sums_.pack(mask_.row(first) + key * kSize, kSize, mask_.stride, keys, count, width, bytes(scores_));
+        sums_.pack(mask_.row(first) + key * kSize, kSize, mask_.stride, keys, count, bytes(scores_));
       }
       multiply({key_.row(key), key_.stride}, kSize, keys, depth_, queries_, width, scores_, mask_.data != nullptr);
       for (int64_t later = std::max(key, first + 1); p_.causal && later < key + keys; ++later) {
@@ -119,8 +119,8 @@ class Worker {
     conclude(first, count);
     for (int64_t d = 0; d < depth_; d += sums_.panel) {
       const int64_t columns = std::min(sums_.panel, depth_ - d);
-      const int64_t stride = panel_width(sums_, columns);
-      sums_.pack(bytes(partial_ + d * width), kSize, width * kSize, count, columns, stride, bytes(spare_));
+      const int64_t stride = round_up(columns, sums_.lanes);
+      sums_.pack(bytes(partial_ + d * width), kSize, width * kSize, width, columns, bytes(spare_));
       for (int64_t i = 0; i < count; ++i) {
         const Epilogue normalise{out_.row(first + i) + d * elements_.item_size, 0, nullptr, 0, total_[i]};
         elements_.finish(bytes(spare_ + i * stride), 0, 1, columns, normalise);
@@ -150,7 +150,7 @@ class Worker {
     const int64_t stride = width * kSize;
     run_tiles(sums_,
               {rows_.data(), &start, 1, steps, a_step, bytes(b), bytes(c), stride, add ? bytes(c) : nullptr, stride,
-               bytes(b), 0},
+               bytes(b), 0, 0},
               rows, width);
   }
 

@@ -13,7 +13,6 @@ namespace slim::cpu {
 namespace {
 
 constexpr int64_t kMostBlockRows = int64_t{128} * kTileRows;
-constexpr int64_t kCacheLine = 64;
 constexpr int64_t kSliceSteps = 256;
 constexpr int64_t kLeastRows = 96;
 constexpr int64_t kL2Share = 3;
@@ -25,7 +24,7 @@ struct Range {
 Range share(int64_t count, int64_t part, int64_t parts) { return {count * part / parts, count * (part + 1) / parts}; }
 
 int64_t packed_batch_bytes(const Kernels& kernels, int64_t depth, int64_t columns) {
-  return depth * round_up(columns, kernels.panel / 2) * kernels.item_size;
+  return depth * round_up(columns, kernels.lanes) * kernels.item_size;
 }
 
 // The size of the fewest equal parts, none above `most`, that cover `count`.
@@ -84,20 +83,20 @@ class Worker {
   // The slice of the panel at `column` that covers `depth` products from the k-th.
   const std::byte* slice(int64_t batch, int64_t column, int64_t k, int64_t depth) {
     const int64_t columns = std::min(kernels_.panel, b_.columns - column);
-    const int64_t width = panel_width(kernels_, columns);
+    const int64_t width = round_up(columns, kernels_.lanes);
     const std::byte* matrix = b_.data + batch * b_.batch_stride;
     if (b_.packed) {
       return matrix + (column * b_.depth + k * width) * kernels_.item_size;
     }
     std::byte* packed = reserve(slice_, depth * width * kernels_.item_size);
     kernels_.pack(matrix + k * b_.depth_stride + column * b_.column_stride, b_.depth_stride, b_.column_stride, depth,
-                  columns, width, packed);
+                  columns, packed);
     return packed;
   }
 
   void run_panel(int64_t batch, int64_t row, int64_t rows, int64_t column) {
     const int64_t columns = std::min(kernels_.panel, b_.columns - column);
-    const int64_t width = panel_width(kernels_, columns);
+    const int64_t width = round_up(columns, kernels_.lanes);
     const Epilogue epilogue = out_.at(batch, row, column * kernels_.item_size);
     // Tiles write the results themselves when nothing is left to scale, round or trim.
     const bool direct = kernels_.item_size == kernels_.sum_size && columns == width && epilogue.alpha == 1 &&
@@ -110,7 +109,8 @@ class Worker {
     t.addend = direct ? epilogue.addend : nullptr;
     t.addend_stride = epilogue.addend_stride;
     const int64_t step_bytes = width * kernels_.step_depth * kernels_.item_size;
-    t.prefetch_step = b_.packed ? std::min(kCacheLine, ceil_div(step_bytes, ceil_div<int64_t>(rows, kTileRows))) : 0;
+    const int64_t streams = ceil_div(step_bytes, kCacheLine);
+    t.prefetch_step = b_.packed ? ceil_div(step_bytes, streams * ceil_div<int64_t>(rows, kTileRows)) : 0;
 
     for (int64_t segment = 0; segment < std::ssize(a_.segments); segment += slice_segments_) {
       t.segments = std::min(slice_segments_, std::ssize(a_.segments) - segment);
@@ -121,6 +121,7 @@ class Worker {
         t.steps = length / kernels_.step_depth;
         t.b = slice(batch, column, segment * a_.segment_length + start, t.segments * length);
         t.prefetch = b_.packed ? t.b + t.segments * t.steps * step_bytes : t.b;
+        t.prefetch_apart = (t.prefetch - t.b) / streams;
         run_tiles(kernels_, t, rows, width);
         t.addend = t.c;
         t.addend_stride = t.c_stride;
@@ -186,8 +187,7 @@ GemmColumns GemmColumns::packed_once(const Kernels& kernels, const SlimTensor& w
         const int64_t column = i % panels * kernels.panel;
         const int64_t count = std::min(kernels.panel, columns - column);
         kernels.pack(b.data + i / panels * b.batch_stride + column * b.column_stride, b.depth_stride, b.column_stride,
-                     depth, count, panel_width(kernels, count),
-                     packed + i / panels * batch_bytes + column * depth * kernels.item_size);
+                     depth, count, packed + i / panels * batch_bytes + column * depth * kernels.item_size);
       }
     });
   };
@@ -206,10 +206,10 @@ Epilogue GemmOutput::at(int64_t batch, int64_t row, int64_t column_bytes) const 
 }
 
 void run_tiles(const Kernels& kernels, Tile t, int64_t rows, int64_t width) {
-  const int whole = width == kernels.panel ? 1 : 0;
+  const auto& tiles = kernels.tile[width / kernels.lanes - 1];
   while (rows > 0) {
     const int64_t height = rows >= int64_t{3} * kTileRows ? kTileRows : even_part(rows, kTileRows);
-    kernels.tile[height - 1][whole](t);
+    tiles[height - 1](t);
     rows -= height;
     t.a += height;
     t.c += height * t.c_stride;

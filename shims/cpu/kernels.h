@@ -12,10 +12,12 @@
 namespace slim::cpu {
 
 inline constexpr int kTileRows = 6;
+inline constexpr int kMostTileVectors = 4;
+inline constexpr int64_t kCacheLine = 64;
 
 // NOLINTBEGIN(*-c-arrays): std::array would bring functions
 
-// c = a × b + addend for up to kTileRows rows and a whole or half panel. All strides and offsets are in bytes.
+// c = a × b + addend for up to kTileRows rows and one panel. All strides and offsets are in bytes.
 // Each row of `a` is read in place, as `segments` runs of `steps` values that start at `offsets`.
 struct Tile {
   const std::byte* const* a;
@@ -26,8 +28,9 @@ struct Tile {
   int64_t c_stride;
   const std::byte* addend;  // of Sum, or null
   int64_t addend_stride;
-  const std::byte* prefetch;  // memory that a later tile needs
-  int64_t prefetch_step;
+  // Memory that a later tile needs. Each step fetches from as many streams as it reads cache lines of `b`.
+  const std::byte* prefetch;
+  int64_t prefetch_step, prefetch_apart;
 };
 
 // What turns sums into results: out = alpha * sums + beta * addend. Row strides are in bytes.
@@ -52,13 +55,14 @@ struct DepthwiseRow {
 struct Kernels {
   DType lhs_dtype, sum_dtype;  // of a tile's `a` and `c`
   int64_t item_size, sum_size;
-  int64_t panel;       // columns of a whole panel
-  int64_t step_depth;  // products that one step adds to each sum
+  int64_t lanes, panel;  // columns of a vector, and of a whole panel
+  int64_t step_depth;    // products that one step adds to each sum
 
-  void (*tile[kTileRows][2])(const Tile&);  // by rows - 1, then by whether the panel is whole
-  // Writes [depth, columns] elements as [depth / step_depth, width, step_depth], padded with zeros.
+  void (*tile[kMostTileVectors][kTileRows])(const Tile&);  // by vectors - 1 and rows - 1
+  // Writes [depth, columns] elements as [depth / step_depth, width, step_depth], where width is `columns` rounded up
+  // to whole vectors. The padding is zeros or repeats a column.
   void (*pack)(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
-               int64_t width, std::byte* packed);
+               std::byte* packed);
   void (*finish)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Epilogue&);
   void (*widen)(const std::byte* elements, int64_t count, double factor, std::byte* sums);
 

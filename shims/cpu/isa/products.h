@@ -52,7 +52,9 @@ void tile(const Tile& t) {
     for (const std::byte* end = b + t.steps * kVectors * kBytes; b != end; b += kVectors * kBytes) {
       Vector<S> row[kVectors];
       SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { row[v] = Step::load_b(b + v * kBytes); }
-      __builtin_prefetch(prefetch, 0, 2);
+      SLIM_UNROLL for (int i = 0; i * kCacheLine < kVectors * kBytes; ++i) {
+        __builtin_prefetch(prefetch + i * t.prefetch_apart, 0, 2);
+      }
       SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vector<S> value = splat(read<S>(a[r] + at));
         SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = Step::multiply_add(value, row[v], sums[r][v]); }
@@ -75,15 +77,17 @@ void tile(const Tile& t) {
   }
 }
 
-// Transposes a square of kSide × kSide units in registers.
+// Transposes a square of kSide × kSide units in registers. Rows from `count` on repeat the last.
 template <class Unit, int kSide>
-SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride) {
+SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, int64_t count, std::byte* to,
+                                  int64_t to_stride) {
   using V = typename VectorOf<Unit, kSide>::Type;
   constexpr std::make_integer_sequence<int, kSide> kAll;
   V rows[kSide];
   SLIM_UNROLL for (int i = 0; i < kSide; ++i) {
-    rows[i] = read<V>(from + i * from_stride);
-    __builtin_prefetch(from + i * from_stride + int64_t{4} * kCacheLine);
+    rows[i] = read<V>(from);
+    __builtin_prefetch(from + 4 * kCacheLine);
+    from += i + 1 < count ? from_stride : 0;
   }
   SLIM_UNROLL for (int round = 0; round < __builtin_ctz(kSide); ++round) {
     V next[kSide];
@@ -101,44 +105,39 @@ using Bits = std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes
 
 template <class Step>
 void pack(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
-          int64_t width, std::byte* packed) {
+          std::byte* packed) {
   using T = typename Step::Element;
   constexpr int64_t kUnit = kSize<T> * Step::kDepth;
   constexpr int64_t kSide = kLanes<T>;
   const int64_t steps = depth / Step::kDepth;
-  const int64_t row_bytes = width * kUnit;
-  if (columns < width) {
-    __builtin_memset(packed, 0, steps * row_bytes);
-  }
-  // Vectors cover the first `done_steps` of the first `done_columns`; the loop at the end takes the edges.
-  const int64_t done_columns = columns / kSide * kSide;
-  int64_t done_steps = 0;
-  if (column_stride == kSize<T>) {
-    for (; done_steps < steps; ++done_steps) {
-      for (int64_t j = 0; j < done_columns; j += kSide) {
-        const std::byte* from = b + done_steps * Step::kDepth * depth_stride + j * kSize<T>;
-        std::byte* to = packed + done_steps * row_bytes + j * kUnit;
-        __builtin_prefetch(from + 8 * depth_stride);
-        if constexpr (Step::kDepth == 1) {
-          __builtin_memcpy(to, from, kSide * kUnit);
-        } else {
-          write(to, zero_extend(read<HalfWords>(from)) | zero_extend(read<HalfWords>(from + depth_stride)) << 16);
-        }
-      }
-    }
-  } else if (depth_stride == kSize<T>) {
-    done_steps = steps / kSide * kSide;
-    for (int64_t j = 0; j < done_columns; j += kSide) {
-      for (int64_t k = 0; k < done_steps; k += kSide) {
-        transpose_square<Bits<kUnit>, kSide>(b + j * column_stride + k * kUnit, column_stride,
+  const int64_t row_bytes = (columns + kSide - 1) / kSide * kSide * kUnit;
+  if (depth_stride == kSize<T> && steps >= kSide) {
+    for (int64_t j = 0; j < columns; j += kSide) {
+      for (int64_t next = 0; next < steps; next += kSide) {
+        const int64_t k = next + kSide <= steps ? next : steps - kSide;  // the last square overlaps the one before
+        transpose_square<Bits<kUnit>, kSide>(b + j * column_stride + k * kUnit, column_stride, columns - j,
                                              packed + k * row_bytes + j * kUnit, row_bytes);
       }
     }
+    return;
   }
-  for (int64_t k = done_columns == columns ? done_steps * Step::kDepth : 0; k < depth; ++k) {
-    std::byte* to = packed + k / Step::kDepth * row_bytes + k % Step::kDepth * kSize<T>;
-    for (int64_t j = k < done_steps * Step::kDepth ? done_columns : 0; j < columns; ++j) {
-      __builtin_memcpy(to + j * kUnit, b + k * depth_stride + j * column_stride, kSize<T>);
+  const int64_t by_vectors = column_stride == kSize<T> ? columns / kSide * kSide : 0;
+  for (int64_t k = 0; k < steps; ++k, b += Step::kDepth * depth_stride, packed += row_bytes) {
+    __builtin_memset(packed + row_bytes - kSide * kUnit, 0, kSide * kUnit);
+    for (int64_t j = 0; j < by_vectors; j += kSide) {
+      const std::byte* from = b + j * kSize<T>;
+      __builtin_prefetch(from + 8 * depth_stride);
+      if constexpr (Step::kDepth == 1) {
+        __builtin_memcpy(packed + j * kUnit, from, kSide * kUnit);
+      } else {
+        write(packed + j * kUnit, zero_extend(read<HalfWords>(from)) | zero_extend(read<HalfWords>(from + depth_stride))
+                                                                           << 16);
+      }
+    }
+    for (int64_t j = by_vectors; j < columns; ++j) {
+      for (int i = 0; i < Step::kDepth; ++i) {
+        __builtin_memcpy(packed + j * kUnit + i * kSize<T>, b + i * depth_stride + j * column_stride, kSize<T>);
+      }
     }
   }
 }
@@ -181,7 +180,7 @@ template <class T, int kCount>
 SLIM_INLINE void dot_some(const std::byte* a, const std::byte* b, int64_t stride, int64_t apart, int64_t depth,
                           std::byte* sums) {
   using S = Sum<T>;
-  constexpr int64_t kAhead = int64_t{16} * kCacheLine;
+  constexpr int64_t kAhead = 16 * kCacheLine;
   Vector<T> partial[kCount] = {};
   int64_t k = 0;
   for (; k + kLanes<T> <= depth; k += kLanes<T>) {

@@ -9,19 +9,15 @@ namespace slim::cpu::SLIM_ISA {
 template <class S>
 inline constexpr S kMinusInfinity = static_cast<S>(-__builtin_inf());
 
-// The terms of exp's series from the kPower-th on, divided by r^kPower.
-template <class S, int kPower, int kLast>
-SLIM_INLINE Vector<S> exp_series(Vector<S> r, double coefficient = 1) {
-  if constexpr (kPower == kLast) {
-    return splat(static_cast<S>(coefficient));
-  } else {
-    return exp_series<S, kPower + 1, kLast>(r, coefficient / (kPower + 1)) * r + static_cast<S>(coefficient);
-  }
-}
+// 1 / n!
+constexpr double kSeries[] = {
+    1,         1,          1. / 2,      1. / 6,       1. / 24,       1. / 120,       1. / 720,
+    1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
 
-// e^x for x <= 0, as 2^n × e^r with |r| <= ln(2) / 2. Results that would be subnormal are 0, and NaN stays NaN.
-template <class S>
-SLIM_INLINE Vector<S> exp_nonpositive(Vector<S> x) {
+// Replaces each x <= 0 with e^x, as 2^n × e^r with |r| <= ln(2) / 2. Results that would be subnormal are 0, and NaN
+// stays NaN. Several vectors advance together, because each is one long chain of dependent operations.
+template <class S, int kCount>
+SLIM_INLINE void exp_nonpositive(Vector<S> (&x)[kCount]) {
   constexpr bool kDouble = std::is_same_v<S, double>;
   using Integers = typename VectorOf<std::conditional_t<kDouble, uint64_t, uint32_t>, kLanes<S>>::Type;
   constexpr int kMantissa = kDouble ? 52 : 23;
@@ -33,12 +29,22 @@ SLIM_INLINE Vector<S> exp_nonpositive(Vector<S> x) {
   constexpr auto kLn2Low = static_cast<S>(kDouble ? 0x1.a39ef35793c76p-33 : 0x1.7f7d1cf79abcap-20);
   constexpr auto kLog2E = static_cast<S>(1.4426950408889634);
 
-  const Vector<S> clamped = larger(splat(kLowest), x);
-  const Vector<S> biased = clamped * kLog2E + kRounder;
-  const Vector<S> n = biased - kRounder;
-  const Vector<S> r = clamped - n * kLn2High - n * kLn2Low;
-  const auto power = bits_as<Vector<S>>(bits_as<Integers>(biased) << kMantissa);
-  return exp_series<S, 0, kDouble ? 13 : 7>(r) * (x < kLowest ? Vector<S>{} : power);
+  constexpr int kDegree = kDouble ? 13 : 7;
+
+  Vector<S> r[kCount];
+  Vector<S> power[kCount];
+  SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
+    const Vector<S> biased = x[i] * kLog2E + kRounder;
+    const Vector<S> n = biased - kRounder;
+    const auto vanishes = x[i] < kLowest;
+    r[i] = vanishes ? Vector<S>{} : x[i] - n * kLn2High - n * kLn2Low;
+    power[i] = vanishes ? Vector<S>{} : bits_as<Vector<S>>(bits_as<Integers>(biased) << kMantissa);
+    x[i] = splat(static_cast<S>(kSeries[kDegree]));
+  }
+  SLIM_UNROLL for (int term = kDegree - 1; term >= 0; --term) {
+    SLIM_UNROLL for (int i = 0; i < kCount; ++i) { x[i] = x[i] * r[i] + static_cast<S>(kSeries[term]); }
+  }
+  SLIM_UNROLL for (int i = 0; i < kCount; ++i) { x[i] *= power[i]; }
 }
 
 // What to subtract before exp: a maximum of -infinity, where every key is masked, would give NaN.
@@ -47,41 +53,49 @@ SLIM_INLINE Vector<S> shift_for(Vector<S> maximum) {
   return maximum == kMinusInfinity<S> ? Vector<S>{} : maximum;
 }
 
-template <class S, int kVectors>
-void softmax_vectors(std::byte* scores, int64_t keys, std::byte* maximum, std::byte* total, std::byte* out,
-                     int64_t depth) {
+template <class S, int kVectors = kPanelVectors>
+void softmax_columns(std::byte* scores, int64_t keys, int64_t width, std::byte* maximum, std::byte* total,
+                     std::byte* out, int64_t depth) {
+  if constexpr (kVectors > 1) {
+    if (width < kVectors * kLanes<S>) {
+      softmax_columns<S, kVectors - 1>(scores, keys, width, maximum, total, out, depth);
+      return;
+    }
+  }
   constexpr int64_t kRow = int64_t{kVectors} * kVectorBytes;
   Vector<S> highest[kVectors];
-  __builtin_memcpy(highest, maximum, kRow);
+  SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) { highest[v] = load<S>(maximum + v * kVectorBytes); }
   for (int64_t key = 0; key < keys; ++key) {
     SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
       highest[v] = larger(highest[v], load<S>(scores + key * kRow + v * kVectorBytes));
     }
   }
-  for (int64_t v = 0; v < kVectors; ++v) {
-    const int64_t at = v * kVectorBytes;
-    const Vector<S> shift = shift_for<S>(highest[v]);
-    Vector<S> sum{};
-    _Pragma("GCC unroll 4") for (int64_t key = 0; key < keys; ++key) {
-      const Vector<S> weight = exp_nonpositive<S>(load<S>(scores + key * kRow + at) - shift);
-      write(scores + key * kRow + at, weight);
-      sum += weight;
+  Vector<S> sums[kVectors] = {};
+  for (int64_t key = 0; key < keys; ++key) {
+    Vector<S> weights[kVectors];
+    SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+      weights[v] = load<S>(scores + key * kRow + v * kVectorBytes) - shift_for<S>(highest[v]);
     }
-    const Vector<S> rescale = exp_nonpositive<S>(load<S>(maximum + at) - shift);
-    write(maximum + at, highest[v]);
-    write(total + at, load<S>(total + at) * rescale + sum);
-    for (int64_t d = 0; d < depth; ++d) {
-      write(out + d * kRow + at, load<S>(out + d * kRow + at) * rescale);
+    exp_nonpositive<S>(weights);
+    SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+      write(scores + key * kRow + v * kVectorBytes, weights[v]);
+      sums[v] += weights[v];
     }
   }
-}
-
-template <class S>
-void softmax_columns(std::byte* scores, int64_t keys, int64_t width, std::byte* maximum, std::byte* total,
-                     std::byte* out, int64_t depth) {
-  const bool whole = width == kPanelVectors * kLanes<S>;
-  (whole ? softmax_vectors<S, kPanelVectors> : softmax_vectors<S, kPanelVectors / 2>)(scores, keys, maximum, total, out,
-                                                                                      depth);
+  Vector<S> rescale[kVectors];
+  SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+    rescale[v] = load<S>(maximum + v * kVectorBytes) - shift_for<S>(highest[v]);
+    write(maximum + v * kVectorBytes, highest[v]);
+  }
+  exp_nonpositive<S>(rescale);
+  SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+    write(total + v * kVectorBytes, load<S>(total + v * kVectorBytes) * rescale[v] + sums[v]);
+  }
+  for (int64_t d = 0; d < depth; ++d, out += kRow) {
+    SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+      write(out + v * kVectorBytes, load<S>(out + v * kVectorBytes) * rescale[v]);
+    }
+  }
 }
 
 template <class S>
@@ -97,9 +111,10 @@ void softmax_row(std::byte* scores, int64_t keys, std::byte* maximum, std::byte*
   const Vector<S> shift = shift_for<S>(splat(highest));
   Vector<S> sum{};
   for (int64_t key = 0; key < keys; key += kLanes<S>) {
-    const Vector<S> weight = exp_nonpositive<S>(load<S>(scores + key * kSize<S>) - shift);
-    write(scores + key * kSize<S>, weight);
-    sum += weight;
+    Vector<S> weights[] = {load<S>(scores + key * kSize<S>) - shift};
+    exp_nonpositive<S>(weights);
+    write(scores + key * kSize<S>, weights[0]);
+    sum += weights[0];
   }
   write(maximum, highest);
   write(total, add_lanes<S, kLanes<S>>(sum));

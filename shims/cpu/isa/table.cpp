@@ -8,6 +8,10 @@
 namespace slim::cpu::SLIM_ISA {
 namespace {
 
+// Tiles wider than a panel are never called, and are not compiled.
+template <class Step, int kRows, int kVectors>
+constexpr auto kTile = tile<Step, kRows, (kVectors < kPanelVectors ? kVectors : kPanelVectors)>;
+
 template <class Step, int... kRow>
 consteval Kernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
   using T = typename Step::Element;
@@ -17,9 +21,13 @@ consteval Kernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
       .sum_dtype = kDTypeOf<S>,
       .item_size = kSize<T>,
       .sum_size = kSize<S>,
+      .lanes = kLanes<T>,
       .panel = kPanelVectors * kLanes<T>,
       .step_depth = Step::kDepth,
-      .tile = {{tile<Step, kRow + 1, kPanelVectors / 2>, tile<Step, kRow + 1, kPanelVectors>}...},
+      .tile = {{kTile<Step, kRow + 1, 1>...},
+               {kTile<Step, kRow + 1, 2>...},
+               {kTile<Step, kRow + 1, 3>...},
+               {kTile<Step, kRow + 1, 4>...}},
       .pack = pack<Step>,
       .finish = finish<T>,
       .widen = widen<T>,

@@ -34,8 +34,6 @@ inline constexpr int kPanelVectors = 4;
 inline constexpr int kPanelVectors = 2;
 #endif
 
-inline constexpr int kCacheLine = 64;
-
 template <class T, int kCount>
 struct VectorOf {
   using Type [[gnu::vector_size(sizeof(T) * kCount)]] = T;
