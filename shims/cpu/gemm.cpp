@@ -14,6 +14,7 @@ namespace {
 
 constexpr int64_t kMostBlockRows = int64_t{128} * kTileRows;
 constexpr int64_t kSliceSteps = 256;
+constexpr int64_t kSliceBytesPerTile = 8192;
 constexpr int64_t kLeastRows = 96;
 constexpr int64_t kL2Share = 3;
 
@@ -50,9 +51,6 @@ class Worker {
  public:
   Worker(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out)
       : kernels_(kernels), a_(a), b_(b), out_(out), lhs_size_(item_size(kernels.lhs_dtype)) {
-    const int64_t steps = a.segment_length / kernels.step_depth;
-    slice_length_ = even_part(steps, kSliceSteps) * kernels.step_depth;
-    slice_segments_ = even_part(std::ssize(a.segments), std::max<int64_t>(kSliceSteps / steps, 1));
     // Every block packs `b` again unless it is packed already, so then the blocks are as tall as can be.
     const int64_t fitting = l2_cache_size() / kL2Share / (b.depth * lhs_size_);
     block_rows_ = b.packed ? std::clamp(fitting, kLeastRows, kMostBlockRows) : kMostBlockRows;
@@ -65,6 +63,7 @@ class Worker {
     const int64_t height = round_up<int64_t>(even_part(rows.end - rows.begin, block_rows_), kTileRows);
     for (int64_t row = rows.begin; row < rows.end; row += height) {
       const int64_t count = std::min(height, rows.end - row);
+      choose_slices(count);
       locate_rows(a_, batch, row, count, rows_.data());
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         run_panel(batch, row, count, panel * kernels_.panel);
@@ -78,6 +77,16 @@ class Worker {
       buffer = Storage::allocate(nbytes, kCpu);
     }
     return buffer->data();
+  }
+
+  // Few rows wait on memory, and overlap it best with short slices. Many rows gain more from long runs of a tile.
+  void choose_slices(int64_t rows) {
+    const int64_t step_bytes = kernels_.panel * kernels_.step_depth * kernels_.item_size;
+    const int64_t tiles = ceil_div<int64_t>(rows, kTileRows);
+    const int64_t most = b_.packed ? std::min(tiles * kSliceBytesPerTile / step_bytes, kSliceSteps) : kSliceSteps;
+    const int64_t steps = a_.segment_length / kernels_.step_depth;
+    slice_length_ = even_part(steps, most) * kernels_.step_depth;
+    slice_segments_ = even_part(std::ssize(a_.segments), std::max<int64_t>(most / steps, 1));
   }
 
   // The slice of the panel at `column` that covers `depth` products from the k-th.
@@ -109,8 +118,7 @@ class Worker {
     t.addend = direct ? epilogue.addend : nullptr;
     t.addend_stride = epilogue.addend_stride;
     const int64_t step_bytes = width * kernels_.step_depth * kernels_.item_size;
-    const int64_t streams = ceil_div(step_bytes, kCacheLine);
-    t.prefetch_step = b_.packed ? ceil_div(step_bytes, streams * ceil_div<int64_t>(rows, kTileRows)) : 0;
+    t.prefetch_step = b_.packed ? ceil_div(step_bytes, ceil_div<int64_t>(rows, kTileRows)) : 0;
 
     for (int64_t segment = 0; segment < std::ssize(a_.segments); segment += slice_segments_) {
       t.segments = std::min(slice_segments_, std::ssize(a_.segments) - segment);
@@ -121,7 +129,6 @@ class Worker {
         t.steps = length / kernels_.step_depth;
         t.b = slice(batch, column, segment * a_.segment_length + start, t.segments * length);
         t.prefetch = b_.packed ? t.b + t.segments * t.steps * step_bytes : t.b;
-        t.prefetch_apart = (t.prefetch - t.b) / streams;
         run_tiles(kernels_, t, rows, width);
         t.addend = t.c;
         t.addend_stride = t.c_stride;
@@ -136,7 +143,8 @@ class Worker {
   const GemmRows& a_;
   const GemmColumns& b_;
   const GemmOutput& out_;
-  int64_t lhs_size_, slice_length_, slice_segments_, block_rows_;
+  int64_t lhs_size_, block_rows_;
+  int64_t slice_length_ = 0, slice_segments_ = 0;
   StorageRef slice_, sums_;
   std::array<const std::byte*, kMostBlockRows> rows_;
 };

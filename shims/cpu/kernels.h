@@ -28,9 +28,8 @@ struct Tile {
   int64_t c_stride;
   const std::byte* addend;  // of Sum, or null
   int64_t addend_stride;
-  // Memory that a later tile needs. Each step fetches from as many streams as it reads cache lines of `b`.
-  const std::byte* prefetch;
-  int64_t prefetch_step, prefetch_apart;
+  const std::byte* prefetch;  // memory that a later tile needs
+  int64_t prefetch_step;
 };
 
 // What turns sums into results: out = alpha * sums + beta * addend. Row strides are in bytes.

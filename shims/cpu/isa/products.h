@@ -52,8 +52,8 @@ void tile(const Tile& t) {
     for (const std::byte* end = b + t.steps * kVectors * kBytes; b != end; b += kVectors * kBytes) {
       Vector<S> row[kVectors];
       SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { row[v] = Step::load_b(b + v * kBytes); }
-      SLIM_UNROLL for (int i = 0; i * kCacheLine < kVectors * kBytes; ++i) {
-        __builtin_prefetch(prefetch + i * t.prefetch_apart, 0, 2);
+      SLIM_UNROLL for (int i = 0; i * 2 * kCacheLine < kVectors * kBytes; ++i) {
+        __builtin_prefetch(prefetch + i * kCacheLine);
       }
       SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vector<S> value = splat(read<S>(a[r] + at));
