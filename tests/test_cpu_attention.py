@@ -13,8 +13,11 @@ reference = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 def check(query, key, value, causal=False, mask=None, scale=None):
     out, logsumexp = call(SHIM, query, key, value, 0.0, causal, mask, scale)
-    wide = [x.double().contiguous() for x in (query, key, value)]
-    exact = reference(*wide, is_causal=causal, attn_mask=None if mask is None else mask.double(), scale=scale)
+    key, value = (x.double().repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
+    scores = query.double() @ key.mT * (scale or query.shape[-1] ** -0.5) + (0 if mask is None else mask.double())
+    if causal:
+        scores.masked_fill_(torch.ones(scores.shape[2:], dtype=torch.bool).triu(1), -torch.inf)
+    exact = scores.softmax(-1).nan_to_num(0) @ value, scores.logsumexp(-1).nan_to_num(neginf=0)
     for actual, expected in zip((out, logsumexp), exact, strict=True):
         assert_rounded_from(actual, expected, query.shape[-1] + 16)
     return out, logsumexp
@@ -48,8 +51,7 @@ def test_masks_that_hide_whole_rows_and_blocks(queries):
     mask[:, 1, :, :250] = -torch.inf
     mask[:, 2, :, 3:] = torch.finfo(torch.float32).min
     out, logsumexp = check(query, key, value, mask=mask)
-    assert not out[:, 0].any()
-    assert not logsumexp[:, 0].any()
+    torch.testing.assert_close((out, logsumexp), reference(query, key, value, attn_mask=mask))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)

@@ -45,8 +45,9 @@ bool gives_channels_last(const Convolution& op) {
   if (op.input.numel() == 0) {
     return false;
   }
-  if (op.input.dim() == 3) {  // computed as an image of height 1, from a contiguous input
-    return looks_channels_last(unsqueeze(op.weight, 2));
+  if (op.input.dim() == 3) {  // computed as an image of height 1, once the input is contiguous
+    return looks_channels_last(unsqueeze(op.weight, 2)) ||
+           (op.input.is_contiguous() && looks_channels_last(unsqueeze(op.input, 2)));
   }
   return (looks_channels_last(op.input) || looks_channels_last(op.weight)) &&
          (op.input.dim() == 4 || volume_can_be_channels_last(op));
