@@ -5,6 +5,7 @@
 #endif
 
 #include "core/item.h"
+#include "cpu/kernels.h"
 
 namespace slim::cpu {
 namespace {
@@ -82,7 +83,7 @@ RowCopy best_row() {
   using Other = std::conditional_t<std::is_same_v<To, float>, From, To>;
   if constexpr ((std::is_same_v<To, float> || std::is_same_v<From, float>) &&
                 (std::is_same_v<Other, Half> || std::is_same_v<Other, BFloat16>)) {
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) {
+    if (&isa() != &portable::kKernels && __builtin_cpu_supports("f16c")) {
       return convert_row_avx2<To, From>;
     }
   }

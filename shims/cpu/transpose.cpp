@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "cpu/kernels.h"
+
 namespace slim::cpu {
 namespace {
 
@@ -95,7 +97,7 @@ template <class T>
 Transpose best_kernel() {
 #ifdef __x86_64__
   if constexpr (sizeof(T) >= 4) {
-    if (__builtin_cpu_supports("avx512f")) {
+    if (&isa() == &avx512::kKernels) {
       return transpose_avx512<T>;
     }
   }
