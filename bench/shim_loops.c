@@ -47,18 +47,18 @@ int delete_operands(void* library, Operands* t) {
 static float blob[64];
 static bool flag;
 
-#define LOOP(name, shim, ...)                                   \
-  int name(void* library, const Operands* t, int64_t count) {   \
-    BIND(shim);                                                 \
-    BIND(delete_tensor_object);                                 \
-    (void)t;                                                    \
-    for (int64_t i = 0; i < count; ++i) {                       \
-      AtenTensorHandle made = NULL;                             \
+#define LOOP(name, shim, ...)                                          \
+  int name(void* library, const Operands* t, int64_t count) {          \
+    BIND(shim);                                                        \
+    BIND(delete_tensor_object);                                        \
+    (void)t;                                                           \
+    for (int64_t i = 0; i < count; ++i) {                              \
+      AtenTensorHandle made = NULL;                                    \
       if (shim(__VA_ARGS__) || (made && delete_tensor_object(made))) { \
-        return 1;                                               \
-      }                                                         \
-    }                                                           \
-    return 0;                                                   \
+        return 1;                                                      \
+      }                                                                \
+    }                                                                  \
+    return 0;                                                          \
   }
 
 LOOP(loop_empty_strided, empty_strided, 2, sizes, strides, FLOAT32, CPU, 0, &made)

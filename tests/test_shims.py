@@ -1,6 +1,9 @@
 """The same calls on slimtensor's shims and on libtorch's must give the same results."""
 
 import math
+import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -234,3 +237,9 @@ def test_grad_mode_and_warn(capfd):
         assert lib.aoti_torch_grad_mode_is_enabled() == enabled
     lib.aoti_torch_warn(b"run", b"model.cpp", 12, b"an input was copied")
     assert "an input was copied (in run, model.cpp:12)" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("isa", ["portable", "avx2"])
+def test_copies_on_lower_instruction_sets(isa):
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "large_copies or (conversions and float)"]
+    subprocess.run(command, check=True, env=os.environ | {"SLIMTENSOR_CPU_ISA": isa})

@@ -21,6 +21,7 @@ UNARY = "acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 lgamm
 SUFFIXES = {"erfc": ["_u15"], "hypot": ["_u05"], "sin": ["_u10", "_u35"], "cos": ["_u10", "_u35"]}
 NUMPY_NAMES = {"pow": "power"} | {name: "arc" + name[1:] for name in UNARY.split() + BINARY if name[0] == "a"}
 MOST_ULPS = 4  # what glibc promises for libmvec
+BOUNDS = dict.fromkeys(EXACT, 0) | {"lgamma": 6}  # libm's lgamma, against a reference that is itself rounded
 
 
 def symbols(name, dtype, width):
@@ -92,7 +93,7 @@ def test_accuracy_and_special_values(harness, library, dtype):
         for symbol in symbols(name, dtype, width):
             run(driver.apply, library[symbol], x, y, out)
             errors[symbol] = worst_ulps(out, reference(name, dtype))
-            assert errors[symbol] <= (0 if name in EXACT else MOST_ULPS), symbol
+            assert errors[symbol] <= BOUNDS.get(name, MOST_ULPS), symbol
     run(driver.apply_pair, library[symbols("sincos", dtype, width)[0]], x, out, second)
     assert worst_ulps(out, reference("sin", dtype)) <= MOST_ULPS
     assert worst_ulps(second, reference("cos", dtype)) <= MOST_ULPS

@@ -26,21 +26,20 @@ class Dims {
     set_size(count);
     std::fill_n(data(), count, value);
   }
-  Dims(IntSpan values) {
-    set_size(values.size());
-    if (heap_) [[unlikely]] {
-      std::ranges::copy(values, data());
+  [[gnu::always_inline]] Dims(IntSpan values) : size_(values.size()) {
+    if (size_ > kInline) [[unlikely]] {
+      spill(values);
       return;
     }
-    for (size_t i = 0; i < kInline && i < values.size(); ++i) {  // unrolled, where a plain copy calls memmove
-      inline_[i] = values[i];
+#pragma GCC unroll 6
+    for (size_t i = 0; i < kInline; ++i) {  // where a plain copy would call memmove
+      inline_[i] = i < values.size() ? values[i] : 0;
     }
   }
   Dims(std::initializer_list<int64_t> values) : Dims(IntSpan(values.begin(), values.size())) {}
-  Dims(const Dims& other) : inline_(other.inline_) {
-    set_size(other.size_);
-    if (heap_) [[unlikely]] {
-      std::ranges::copy(other, data());
+  [[gnu::always_inline]] Dims(const Dims& other) : inline_(other.inline_), size_(other.size_) {
+    if (other.heap_) [[unlikely]] {
+      spill({other.data(), size_});
     }
   }
   Dims(Dims&& other) noexcept { *this = std::move(other); }
@@ -81,12 +80,22 @@ class Dims {
   }
 
  private:
+  static void check_rank(size_t count) {
+    require(count <= kMaxRank, "rank ", count, " is above the limit of ", kMaxRank);
+  }
+
+  // Moves to the heap, with these values.
+  [[gnu::cold, gnu::noinline]] void spill(IntSpan values) {
+    check_rank(values.size());
+    heap_ = std::make_unique<std::array<int64_t, kMaxRank>>();
+    std::ranges::copy(values, heap_->begin());
+  }
+
   void set_size(size_t count) {
     if (count > kInline) [[unlikely]] {
-      require(count <= kMaxRank, "rank ", count, " is above the limit of ", kMaxRank);
+      check_rank(count);
       if (!heap_) {
-        heap_ = std::make_unique<std::array<int64_t, kMaxRank>>();
-        std::ranges::copy(inline_, heap_->begin());
+        spill(inline_);
       }
     }
     size_ = count;

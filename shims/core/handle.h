@@ -6,22 +6,30 @@
 #include "core/tensor.h"
 #include "slimtensor/types.h"
 
-struct AtenTensorOpaque : slim::Recycled<AtenTensorOpaque> {
+struct AtenTensorOpaque {
   slim::SlimTensor tensor;
+
+  // An undefined tensor counts as the CPU's.
+  slim::Device counted_on() const { return tensor.defined() ? tensor.device() : slim::kCpu; }
 };
 
 namespace slim {
 
-// Adds to the number of live handles on the tensor's device.
-void count_handles(const SlimTensor& tensor, int64_t change) noexcept;
-int64_t live_handles(Device device);
+inline int64_t live_handles(Device device) { return ThreadCache::handle_count(device); }
 
 // A new handle to the tensor that make() returns, which is built in place.
 template <class Make>
 AtenTensorHandle new_handle_from(const Make& make) {
-  auto* handle = new AtenTensorOpaque{{}, make()};
-  count_handles(handle->tensor, 1);
-  return handle;
+  ThreadCache& cache = ThreadCache::current();
+  void* memory = cache.handles.take(sizeof(AtenTensorOpaque));
+  try {
+    auto* handle = new (memory) AtenTensorOpaque{make()};
+    cache.count_handles(handle->counted_on(), 1);
+    return handle;
+  } catch (...) {
+    cache.handles.give(memory);
+    throw;
+  }
 }
 
 inline AtenTensorHandle new_handle(SlimTensor tensor) {
@@ -30,15 +38,18 @@ inline AtenTensorHandle new_handle(SlimTensor tensor) {
 
 inline void delete_handle(AtenTensorHandle handle) noexcept {
   if (handle != nullptr) {
-    count_handles(handle->tensor, -1);
-    delete handle;
+    ThreadCache& cache = ThreadCache::current();
+    cache.count_handles(handle->counted_on(), -1);
+    handle->~AtenTensorOpaque();
+    cache.handles.give(handle);
   }
 }
 
 inline void assign_handle(AtenTensorHandle handle, SlimTensor tensor) {
-  count_handles(handle->tensor, -1);
-  count_handles(tensor, 1);
+  ThreadCache& cache = ThreadCache::current();
+  cache.count_handles(handle->counted_on(), -1);
   handle->tensor = std::move(tensor);
+  cache.count_handles(handle->counted_on(), 1);
 }
 
 struct HandleDeleter {

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/device.h"
-#include "core/recycled.h"
+#include "core/thread_cache.h"
 
 namespace slim {
 
@@ -37,7 +37,7 @@ class StorageRef {
   Storage* storage_ = nullptr;
 };
 
-class Storage : public Recycled<Storage> {
+class Storage final {
  public:
   // Runs once, on whichever thread drops the last reference.
   using Release = void (*)(void* context);
@@ -72,6 +72,8 @@ class Storage : public Recycled<Storage> {
   friend class StorageRef;
   Storage(void* data, size_t nbytes, Device device);
   ~Storage();
+  static void* operator new(size_t nbytes) { return ThreadCache::current().storages.take(nbytes); }
+  static void operator delete(void* object) noexcept { ThreadCache::current().storages.give(object); }
 
   std::atomic<int32_t> references_{1};
   Device device_;

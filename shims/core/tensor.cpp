@@ -7,7 +7,7 @@ SlimTensor::SlimTensor(DType dtype, IntSpan sizes, IntSpan strides, int64_t offs
   require(offset >= 0, "negative storage offset ", offset);
 }
 
-SlimTensor::SlimTensor(StorageRef storage, DType dtype, IntSpan sizes, IntSpan strides, int64_t offset)
+[[gnu::flatten]] SlimTensor::SlimTensor(StorageRef storage, DType dtype, IntSpan sizes, IntSpan strides, int64_t offset)
     : SlimTensor(dtype, sizes, strides, offset) {
   const size_t needed = bytes_needed();
   const size_t available = storage->nbytes();
@@ -32,13 +32,15 @@ std::string to_text(const SlimTensor& tensor) {
   return tensor.defined() ? concat(tensor.dtype(), tensor.sizes()) : "an undefined tensor";
 }
 
-SlimTensor empty_strided(IntSpan sizes, IntSpan strides, DType dtype, Device device, DeviceAllocator& allocator) {
+[[gnu::flatten]] SlimTensor empty_strided(IntSpan sizes, IntSpan strides, DType dtype, Device device,
+                                          DeviceAllocator& allocator) {
   SlimTensor tensor(dtype, sizes, strides, 0);
   tensor.storage_ = Storage::allocate(tensor.bytes_needed(), device, allocator);
   return tensor;
 }
 
-SlimTensor from_blob(void* data, IntSpan sizes, IntSpan strides, int64_t offset, DType dtype, Device device) {
+[[gnu::flatten]] SlimTensor from_blob(void* data, IntSpan sizes, IntSpan strides, int64_t offset, DType dtype,
+                                      Device device) {
   SlimTensor tensor(dtype, sizes, strides, offset);
   require(data != nullptr || tensor.numel() == 0, "the data pointer of ", dtype, sizes, " is null");
   tensor.storage_ = Storage::wrap(data, tensor.bytes_needed(), device);

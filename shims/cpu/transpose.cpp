@@ -5,8 +5,6 @@
 #include <cstring>
 #include <utility>
 
-#include "cpu/kernels.h"
-
 namespace slim::cpu {
 namespace {
 

@@ -4,9 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace slim::cpu {
+#include "cpu/kernels.h"
 
-inline constexpr int64_t kCacheLine = 64;
+namespace slim::cpu {
 
 // dst[r][c] = src[c][r] for `rows` by `columns` of dst, both multiples of the elements in a cache line.
 // Pitches are in bytes.

@@ -112,34 +112,34 @@ T lgamma(T x) {
 #define SLIM_MANGLED_2 "vv_"
 
 // The exported function is a load and a jump. All else is in the slow one, so that it needs no stack frame.
-#define SLIM_DEFINE_AS(sleef, arity, name, V, lanes, mangled, isa)                                          \
-  static constinit LibmvecSymbol symbol_##sleef{mangled};                                                   \
-  [[gnu::target(isa), gnu::noinline]] static V slow_##sleef(SLIM_PARAMETERS_##arity(V)) {                   \
-    if (void* address = symbol_##sleef.find()) {                                                            \
-      return reinterpret_cast<decltype(&slow_##sleef)>(address)(SLIM_ARGUMENTS_##arity());                  \
-    }                                                                                                       \
-    for (int i = 0; i < lanes; ++i) {                                                                       \
-      x[i] = scalar::name(SLIM_ARGUMENTS_##arity([i]));                                                     \
-    }                                                                                                       \
-    return x;                                                                                               \
-  }                                                                                                         \
-  extern "C" [[gnu::target(isa)]] SLIM_API V sleef(SLIM_PARAMETERS_##arity(V)) {                            \
-    auto* known = reinterpret_cast<decltype(&slow_##sleef)>(symbol_##sleef.known());                        \
-    return (known != nullptr ? known : slow_##sleef)(SLIM_ARGUMENTS_##arity());                             \
+#define SLIM_DEFINE_AS(sleef, arity, name, V, lanes, mangled, isa)                         \
+  static constinit LibmvecSymbol symbol_##sleef{mangled};                                  \
+  [[gnu::target(isa), gnu::noinline]] static V slow_##sleef(SLIM_PARAMETERS_##arity(V)) {  \
+    if (void* address = symbol_##sleef.find()) {                                           \
+      return reinterpret_cast<decltype(&slow_##sleef)>(address)(SLIM_ARGUMENTS_##arity()); \
+    }                                                                                      \
+    for (int i = 0; i < lanes; ++i) {                                                      \
+      x[i] = scalar::name(SLIM_ARGUMENTS_##arity([i]));                                    \
+    }                                                                                      \
+    return x;                                                                              \
+  }                                                                                        \
+  extern "C" [[gnu::target(isa)]] SLIM_API V sleef(SLIM_PARAMETERS_##arity(V)) {           \
+    auto* known = reinterpret_cast<decltype(&slow_##sleef)>(symbol_##sleef.known());       \
+    return (known != nullptr ? known : slow_##sleef)(SLIM_ARGUMENTS_##arity());            \
   }
 
-#define SLIM_DEFINE(arity, name, accuracy, vector, lanes, suffix, letter, isa)       \
+#define SLIM_DEFINE(arity, name, accuracy, vector, lanes, suffix, letter, isa)        \
   SLIM_DEFINE_AS(Sleef_##name##vector##accuracy, arity, name, Vector_##vector, lanes, \
                  "_ZGV" letter "N" #lanes SLIM_MANGLED_##arity #name suffix, isa)
 
-#define SLIM_DEFINE_ALL(vector, element, lanes, suffix, letter, isa)                                  \
-  using Vector_##vector [[gnu::vector_size(lanes * sizeof(element))]] = element;                      \
-  SLIM_VECTOR_FUNCTIONS(SLIM_DEFINE, vector, lanes, suffix, letter, isa)                              \
-  struct SinCos_##vector {                                                                            \
-    Vector_##vector sin, cos;                                                                         \
-  };                                                                                                  \
+#define SLIM_DEFINE_ALL(vector, element, lanes, suffix, letter, isa)                                       \
+  using Vector_##vector [[gnu::vector_size(lanes * sizeof(element))]] = element;                           \
+  SLIM_VECTOR_FUNCTIONS(SLIM_DEFINE, vector, lanes, suffix, letter, isa)                                   \
+  struct SinCos_##vector {                                                                                 \
+    Vector_##vector sin, cos;                                                                              \
+  };                                                                                                       \
   extern "C" [[gnu::target(isa)]] SLIM_API SinCos_##vector Sleef_sincos##vector##_u10(Vector_##vector x) { \
-    return {Sleef_sin##vector##_u10(x), Sleef_cos##vector##_u10(x)};                                  \
+    return {Sleef_sin##vector##_u10(x), Sleef_cos##vector##_u10(x)};                                       \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
