@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from shims import HANDLE, SLIM, call
+from slimtensor.abi import ffi, lib
 
 import slimtensor as st
-from slimtensor.abi import ffi, lib
+from shims import HANDLE, SLIM, call
 
 F32, X = torch.float32, torch.zeros(2, 3)
 INPUT_ERRORS = [
@@ -41,7 +41,12 @@ INPUT_ERRORS = [
 OTHER_ERRORS = [
     ("empty_strided", (1, [2], [1], F32, 13, 0), st.DeviceError, "unknown device type 13"),
     ("empty_strided", (1, [2**60], [1], F32, 0, 0), st.OutOfMemoryError, f"{2**62} bytes"),
-    ("create_tensor_from_blob_v2", (None, 0, [], [], 0, F32, 0, 0, ffi.new("AtenTensorHandle*"), 3, None, 0), st.UnsupportedError, "mkldnn"),
+    (
+        "create_tensor_from_blob_v2",
+        (None, 0, [], [], 0, F32, 0, 0, ffi.new("AtenTensorHandle*"), 3, None, 0),
+        st.UnsupportedError,
+        "mkldnn",
+    ),
     ("copy_", (X, torch.empty(1, dtype=torch.float4_e2m1fn_x2), 0), st.UnsupportedError, "no conversion"),
     ("check_inf_and_nan", ("buf0", torch.tensor([1, math.nan]).half()), st.RunError, "buf0, float16[2], holds a NaN"),
     ("check_inf_and_nan", ("buf0", torch.tensor(complex(0, math.inf))), st.RunError, "holds an infinity"),
@@ -49,7 +54,8 @@ OTHER_ERRORS = [
 
 
 @pytest.mark.parametrize(
-    ("name", "args", "error", "cause"), [(name, args, st.InputError, cause) for name, args, cause in INPUT_ERRORS] + OTHER_ERRORS
+    ("name", "args", "error", "cause"),
+    [(name, args, st.InputError, cause) for name, args, cause in INPUT_ERRORS] + OTHER_ERRORS,
 )
 def test_error_names_the_shim_and_the_cause(name, args, error, cause):
     with pytest.raises(error, match=rf"^\[{name}\] .*{re.escape(cause)}"):

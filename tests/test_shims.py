@@ -9,10 +9,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as some
-from shims import DTYPE_CODES, LIBTORCH, SLIM, LibtorchError, call, span
+from slimtensor.abi import ffi, lib
 
 import slimtensor as st
-from slimtensor.abi import ffi, lib
+from shims import DTYPE_CODES, LIBTORCH, SLIM, LibtorchError, call, span
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf", "ignore:Casting complex")
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
@@ -52,7 +52,12 @@ def storage_bytes(tensor):
 
 def twin(tensor):
     """The same view of a copy of the storage."""
-    return storage_bytes(tensor).clone().view(tensor.dtype).as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    return (
+        storage_bytes(tensor)
+        .clone()
+        .view(tensor.dtype)
+        .as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+    )
 
 
 def describe(handle, contents=True):
@@ -196,7 +201,26 @@ def test_item(name):
             return "does not fit"
         return repr([getattr(value, field) for field in dir(value)] if isinstance(value, ffi.CData) else value)
 
-    values = [True, 0, -1, 127, 128, 255, -255, 256, -256, 70000, 2**31, -(2**40), 2.75, -0.5, 1e39, math.inf, 2j, 3 + 0j]
+    values = [
+        True,
+        0,
+        -1,
+        127,
+        128,
+        255,
+        -255,
+        256,
+        -256,
+        70000,
+        2**31,
+        -(2**40),
+        2.75,
+        -0.5,
+        1e39,
+        math.inf,
+        2j,
+        3 + 0j,
+    ]
     for value in values:
         tensor = torch.tensor([value], dtype=torch.float64 if isinstance(value, float) else None)
         assert outcome(SLIM, tensor) == outcome(LIBTORCH, tensor), value

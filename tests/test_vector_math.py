@@ -9,15 +9,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from shims import compile_c
 
 import slimtensor as st
+from shims import compile_c
 
 WIDTHS = {16: [], 32: ["-mavx2"], 64: ["-mavx512f"]}
 WIDEST = {"AVX2": 32, "AVX512": 64}.get(torch.backends.cpu.get_cpu_capability(), 16)
 EXACT = ["copysign", "fmod", "nextafter"]
 BINARY = [*EXACT, "atan2", "hypot", "pow"]
-UNARY = "acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 lgamma log log10 log1p log2 sin sinh tan tanh"
+UNARY = (
+    "acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 lgamma log log10 log1p log2 sin sinh tan tanh"
+)
 SUFFIXES = {"erfc": ["_u15"], "hypot": ["_u05"], "sin": ["_u10", "_u35"], "cos": ["_u10", "_u35"]}
 NUMPY_NAMES = {"pow": "power"} | {name: "arc" + name[1:] for name in UNARY.split() + BINARY if name[0] == "a"}
 MOST_ULPS = 4  # what glibc promises for libmvec
@@ -61,7 +63,9 @@ def worst_ulps(actual, exact):
     np.testing.assert_array_equal(actual[~finite], rounded[~finite])
     np.testing.assert_array_equal(actual[exact == 0], 0)
     np.testing.assert_array_equal(np.signbit(actual[rounded == 0]), np.signbit(rounded[rounded == 0]))
-    unit = np.spacing(np.minimum(np.abs(rounded[finite]), np.nextafter(np.finfo(actual.dtype).max, 0, dtype=actual.dtype)))
+    unit = np.spacing(
+        np.minimum(np.abs(rounded[finite]), np.nextafter(np.finfo(actual.dtype).max, 0, dtype=actual.dtype))
+    )
     return float(np.max(np.abs(actual[finite] - exact[finite]) / unit))
 
 
