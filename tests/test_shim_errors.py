@@ -1,5 +1,6 @@
 """A bad argument gives a failure code and a cause, never an abort."""
 
+import ctypes
 import math
 import re
 import subprocess
@@ -82,6 +83,36 @@ def test_harmless_edge_cases():
     assert lib.aoti_torch_dtype_element_size(99) == 0
     assert call("create_tensor_from_blob", None, 2, [0, 3], [3, 1], 0, F32, 0, 0).shape == (0, 3)
     assert call("check_inf_and_nan", "buf0", X) is None
+
+
+def test_check_throws_its_message_to_a_cpp_caller(tmp_path):
+    source = """
+        #include <slimtensor/shim.h>
+        #include <cstring>
+        #include <stdexcept>
+        extern "C" int throws_message(bool condition) try {
+          aoti_torch_check(condition, "kernel", "model.cpp", 1, "index out of bounds");
+          return 0;
+        } catch (const std::runtime_error& error) {
+          return strcmp(error.what(), "index out of bounds") == 0;
+        }
+    """
+    output = tmp_path / "caller.so"
+    command = [
+        "c++",
+        "-shared",
+        "-fPIC",
+        f"-I{st.include_dir()}",
+        "-xc++",
+        "-",
+        "-xnone",
+        st.library_path(),
+        "-o",
+        output,
+    ]
+    subprocess.run(command, input=source, text=True, check=True)
+    caller = ctypes.CDLL(str(output))
+    assert (caller.throws_message(True), caller.throws_message(False)) == (0, 1)
 
 
 def test_the_last_error_belongs_to_its_thread():

@@ -1,5 +1,6 @@
 """The same calls on slimtensor's shims and on libtorch's must give the same results."""
 
+import itertools
 import math
 import os
 import subprocess
@@ -9,10 +10,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as some
+from slimtensor._native import check
 from slimtensor.abi import ffi, lib
 
 import slimtensor as st
-from shims import DTYPE_CODES, LIBTORCH, SLIM, LibtorchError, call, span
+from shims import DTYPE_CODES, LIBTORCH, SLIM, Handle, LibtorchError, call, span
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf", "ignore:Casting complex")
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)
@@ -125,6 +127,29 @@ def test_views(view, start):
     assert_same_view("as_strided", base.as_strided([1] * view.dim(), [1] * view.dim()), *layout[1:])
     pool = storage_bytes(view)
     assert_same_view("_alloc_from_pool", pool, view.storage_offset() * view.element_size(), view.dtype, *layout)
+
+
+def rearranged(function, tensor, values):
+    source, result = SLIM.wrap(tensor), ffi.new("AtenTensorHandle*")
+    check(function(source.pointer, len(values), values, result))
+    return Handle(SLIM, result[0], tensor)
+
+
+@settings(seeded, max_examples=300)
+@given(tensors(dtype=some.just(torch.int32)), some.data())
+def test_permute_and_reshape_copy_only_when_torch_does(tensor, data):
+    order = data.draw(some.permutations(range(tensor.dim())))
+    permuted = rearranged(lib.slim_tensor_permute, tensor, order)
+    assert describe(permuted) == describe(LIBTORCH.wrap(tensor.permute(order)))
+
+    factors = data.draw(some.just(list(tensor.shape)) | some.permutations([1, *tensor.shape]))
+    cuts = sorted(data.draw(some.lists(some.integers(0, len(factors)), max_size=4)))
+    sizes = [math.prod(factors[a:b]) for a, b in itertools.pairwise([0, *cuts, len(factors)])]
+    if tensor.numel() and data.draw(some.booleans()):
+        sizes[0] = -1
+    ours, expected = rearranged(lib.slim_tensor_reshape, tensor, sizes), tensor.reshape(sizes)
+    assert torch.equal(ours.to_torch(), expected)
+    assert (ours.address() == tensor.data_ptr()) == (expected.data_ptr() == tensor.data_ptr())
 
 
 @seeded
