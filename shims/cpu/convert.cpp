@@ -12,24 +12,38 @@ namespace {
 
 // A type that holds every value of T.
 template <class T>
+using WideInteger = std::conditional_t<sizeof(T) < sizeof(int32_t), int32_t,
+                                       std::conditional_t<std::is_same_v<T, uint32_t>, int64_t, T>>;
+template <class T>
 using Wide = std::conditional_t<
     kIsComplex<T>, Complex<double>,
-    std::conditional_t<kIsReducedFloat<T>, float,
-                       std::conditional_t<std::is_integral_v<T> && sizeof(T) < sizeof(int64_t), int64_t, T>>>;
+    std::conditional_t<kIsReducedFloat<T>, float, std::conditional_t<std::is_integral_v<T>, WideInteger<T>, T>>>;
 
 template <class To, class From>
 [[gnu::always_inline]] inline void convert_each(std::byte* __restrict dst, int64_t dst_step,
                                                 const std::byte* __restrict src, int64_t src_step, int64_t count) {
+#pragma GCC ivdep
   for (int64_t i = 0; i < count; ++i) {
     const To value = convert<To>(load_unaligned<From>(src + i * src_step));
     memcpy(dst + i * dst_step, &value, sizeof(To));
   }
 }
 
+// For a contiguous destination. A constant count and constant steps are what let the compiler vectorise.
+template <class To, class From, int64_t kSrcStep = sizeof(From)>
+[[gnu::always_inline]] inline void convert_run(std::byte* __restrict dst, const std::byte* __restrict src,
+                                               int64_t count) {
+  constexpr int64_t kBatch = 32;
+  for (; count >= kBatch; count -= kBatch, dst += kBatch * sizeof(To), src += kBatch * kSrcStep) {
+    convert_each<To, From>(dst, sizeof(To), src, kSrcStep, kBatch);
+  }
+  convert_each<To, From>(dst, sizeof(To), src, kSrcStep, count);
+}
+
 template <class To, class From>
 void convert_row(std::byte* dst, int64_t dst_step, const std::byte* src, int64_t src_step, int64_t count) {
   if (dst_step == sizeof(To) && src_step == sizeof(From)) {
-    convert_each<To, From>(dst, sizeof(To), src, sizeof(From), count);  // constant steps let it vectorise
+    convert_run<To, From>(dst, src, count);
   } else {
     convert_each<To, From>(dst, dst_step, src, src_step, count);
   }
@@ -40,7 +54,7 @@ void move_row(std::byte* dst, int64_t dst_step, const std::byte* src, int64_t sr
   if (dst_step == sizeof(T) && src_step == sizeof(T)) {
     memcpy(dst, src, count * sizeof(T));
   } else if (dst_step == sizeof(T) && src_step == 0) {
-    convert_each<T, T>(dst, sizeof(T), src, 0, count);
+    convert_run<T, T, 0>(dst, src, count);
   } else {
     convert_each<T, T>(dst, dst_step, src, src_step, count);
   }
