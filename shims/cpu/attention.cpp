@@ -10,7 +10,7 @@
 #include "cpu/gemm.h"
 #include "cpu/operands.h"
 #include "cpu/ops.h"
-#include "cpu/parallel.h"
+#include "cpu/tasks.h"
 
 namespace slim::cpu {
 namespace {
@@ -183,17 +183,19 @@ void attend(const Problem& p) {
   const bool by_row = queries <= std::max<int64_t>(panel / 16, 1);
   const int64_t height = by_row ? 1 : panel;
   const int64_t blocks = ceil_div(queries, height);
-  const int64_t tasks = p.query.size(0) * heads * blocks;
-  const double products = static_cast<double>(p.query.numel()) * static_cast<double>(p.key.size(2)) * (by_row ? 16 : 4);
-  parallel(std::min(tasks, threads_for(products)), [&](int thread, int team) {
+  const int64_t count = p.query.size(0) * heads * blocks;
+  const double products = static_cast<double>(p.query.numel()) * static_cast<double>(p.key.size(2)) * (by_row ? 8 : 4);
+  const int threads = count > 1 ? threads_for(products) : 1;
+  Tasks tasks(count, threads);
+  parallel(threads, [&](int thread, int team) {
     Worker<S> worker(p, by_row);
-    for (int64_t task = tasks * thread / team; task < tasks * (thread + 1) / team; ++task) {
+    tasks.run(thread, team, [&](int64_t task) {
       // Causal blocks cost more the later they are, so early and late ones take turns.
       const int64_t turn = task % blocks;
       const int64_t first = (turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2) * height;
       worker.select_head(task / blocks / heads, task / blocks % heads);
       by_row ? worker.attend_row(first) : worker.attend_panel(first, std::min(height, queries - first));
-    }
+    });
   });
 }
 

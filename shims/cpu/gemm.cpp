@@ -7,16 +7,15 @@
 
 #include "core/packed.h"
 #include "core/pages.h"
-#include "cpu/parallel.h"
+#include "cpu/tasks.h"
 
 namespace slim::cpu {
 namespace {
 
 constexpr int64_t kMostBlockRows = int64_t{128} * kTileRows;
+constexpr int64_t kLeastBlockRows = 96;
 constexpr int64_t kSliceSteps = 256;
 constexpr int64_t kSliceBytesPerTile = 8192;
-constexpr int64_t kLeastRows = 96;
-constexpr int64_t kL2Share = 3;
 
 struct Range {
   int64_t begin, end;
@@ -50,25 +49,16 @@ void locate_rows(const GemmRows& a, int64_t batch, int64_t first, int64_t count,
 class Worker {
  public:
   Worker(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out)
-      : kernels_(kernels), a_(a), b_(b), out_(out), lhs_size_(item_size(kernels.lhs_dtype)) {
-    // Every block packs `b` again unless it is packed already, so then the blocks are as tall as can be.
-    const int64_t fitting = l2_cache_size() / kL2Share / (b.depth * lhs_size_);
-    block_rows_ = b.packed ? std::clamp(fitting, kLeastRows, kMostBlockRows) : kMostBlockRows;
-  }
+      : kernels_(kernels), a_(a), b_(b), out_(out), lhs_size_(item_size(kernels.lhs_dtype)) {}
 
-  void run(int64_t batch, Range rows, Range panels) {
-    if (rows.begin == rows.end) {
-      return;
+  void run(int64_t batch, Range rows, int64_t panel) {
+    if (batch != batch_ || rows.begin != first_row_) {
+      batch_ = batch;
+      first_row_ = rows.begin;
+      choose_slices(rows.end - rows.begin);
+      locate_rows(a_, batch, rows.begin, rows.end - rows.begin, rows_.data());
     }
-    const int64_t height = round_up<int64_t>(even_part(rows.end - rows.begin, block_rows_), kTileRows);
-    for (int64_t row = rows.begin; row < rows.end; row += height) {
-      const int64_t count = std::min(height, rows.end - row);
-      choose_slices(count);
-      locate_rows(a_, batch, row, count, rows_.data());
-      for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-        run_panel(batch, row, count, panel * kernels_.panel);
-      }
-    }
+    run_panel(batch, rows.begin, rows.end - rows.begin, panel * kernels_.panel);
   }
 
  private:
@@ -143,7 +133,8 @@ class Worker {
   const GemmRows& a_;
   const GemmColumns& b_;
   const GemmOutput& out_;
-  int64_t lhs_size_, block_rows_;
+  int64_t lhs_size_;
+  int64_t batch_ = -1, first_row_ = -1;  // of the block that rows_ locates
   int64_t slice_length_ = 0, slice_segments_ = 0;
   StorageRef slice_, sums_;
   std::array<const std::byte*, kMostBlockRows> rows_;
@@ -231,26 +222,38 @@ void gemm(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const
   const int64_t panels = ceil_div(b.columns, kernels.panel);
   const double products = static_cast<double>(b.batches * std::max<int64_t>(rows, kTileRows)) *
                           static_cast<double>(b.depth * panels * kernels.panel);
-  parallel(threads_for(products), [&](int thread, int team) {
-    const int64_t parts = parts_per_batch(b.batches, team);
-    const int64_t row_parts = best_row_parts(rows, panels, parts, b.packed);
-    const int64_t panel_parts = parts / row_parts;
-    const Range tasks = share(b.batches * parts, thread, team);
+  const int threads = threads_for(products);
+  const int64_t parts = parts_per_batch(b.batches, threads);
+  const int64_t row_parts = best_row_parts(rows, panels, parts, b.packed);
+  const int64_t panel_parts = parts / row_parts;
+  // Every block packs `b` again unless it is packed already, so then the blocks are as tall as can be.
+  const int64_t fitting = l2_cache_size() / 3 / (b.depth * item_size(kernels.lhs_dtype));
+  const int64_t most_rows = b.packed ? std::clamp(fitting, kLeastBlockRows, kMostBlockRows) : kMostBlockRows;
+  const int64_t part_blocks = ceil_div(ceil_div(rows, row_parts), most_rows);
+  const int64_t part_panels = ceil_div(panels, panel_parts);
+
+  // Tasks count through batches, row parts, panel parts, and the blocks and panels of a part.
+  Tasks tasks(b.batches * row_parts * panel_parts * part_blocks * part_panels, threads);
+  parallel(threads, [&](int thread, int team) {
     Worker worker(kernels, a, b, out);
-    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-      if (const int64_t part = task % parts; part < row_parts * panel_parts) {
-        worker.run(task / parts, share(rows, part / panel_parts, row_parts),
-                   share(panels, part % panel_parts, panel_parts));
+    tasks.run(thread, team, [&](int64_t task) {
+      const int64_t part = task / (part_blocks * part_panels);
+      const int64_t panel = part % panel_parts * part_panels + task % part_panels;
+      const int64_t block = part / panel_parts % row_parts * part_blocks + task / part_panels % part_blocks;
+      const Range range = share(rows, block, row_parts * part_blocks);
+      if (panel < panels && range.begin < range.end) {
+        worker.run(part / (panel_parts * row_parts), range, panel);
       }
-    }
+    });
   });
 }
 
 void gemv(const Kernels& kernels, const std::byte* a, int64_t a_batch_stride, const GemmColumns& b,
           const GemmOutput& out) {
   constexpr int64_t kChunk = 1024;
+  constexpr int64_t kReadCost = 16;  // of an element from memory, in multiply-adds
   const bool dots = b.depth_stride == kernels.item_size;
-  const double products = static_cast<double>(b.batches * kTileRows) * static_cast<double>(b.depth * b.columns);
+  const double products = static_cast<double>(b.batches * kReadCost) * static_cast<double>(b.depth * b.columns);
   parallel(threads_for(products), [&](int thread, int team) {
     alignas(kCacheLine) std::array<std::byte, kChunk * sizeof(double)> sums;
     const int64_t parts = parts_per_batch(b.batches, team);

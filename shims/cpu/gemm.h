@@ -54,7 +54,4 @@ void gemv(const Kernels& kernels, const std::byte* a, int64_t a_batch_stride, co
 // Runs t over `rows` rows, in tiles of nearly equal height, since a thin tile leaves the multipliers idle.
 void run_tiles(const Kernels& kernels, Tile t, int64_t rows, int64_t width);
 
-// How many threads are worth waking for this many multiply-adds, in the sense of parallel().
-inline int64_t threads_for(double products) { return products < 4e5 ? 1 : 2; }
-
 }  // namespace slim::cpu

@@ -79,14 +79,14 @@ void tile(const Tile& t) {
 
 // Transposes a square of kSide × kSide units in registers. Rows from `count` on repeat the last.
 template <class Unit, int kSide>
-SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, int64_t count, std::byte* to,
+SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, int64_t count, int64_t ahead, std::byte* to,
                                   int64_t to_stride) {
   using V = typename VectorOf<Unit, kSide>::Type;
   constexpr std::make_integer_sequence<int, kSide> kAll;
   V rows[kSide];
   SLIM_UNROLL for (int i = 0; i < kSide; ++i) {
     rows[i] = read<V>(from);
-    __builtin_prefetch(from + 4 * kCacheLine);
+    __builtin_prefetch(from + ahead);
     from += i + 1 < count ? from_stride : 0;
   }
   SLIM_UNROLL for (int round = 0; round < __builtin_ctz(kSide); ++round) {
@@ -113,9 +113,11 @@ void pack(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64
   const int64_t row_bytes = (columns + kSide - 1) / kSide * kSide * kUnit;
   if (depth_stride == kSize<T> && steps >= kSide) {
     for (int64_t j = 0; j < columns; j += kSide) {
+      // Prefetches the next columns, or after the last, what follows the first: the next slice of the same panel.
+      const int64_t ahead = j + kSide < columns ? kSide * column_stride : steps * kUnit - j * column_stride;
       for (int64_t next = 0; next < steps; next += kSide) {
         const int64_t k = next + kSide <= steps ? next : steps - kSide;  // the last square overlaps the one before
-        transpose_square<Bits<kUnit>, kSide>(b + j * column_stride + k * kUnit, column_stride, columns - j,
+        transpose_square<Bits<kUnit>, kSide>(b + j * column_stride + k * kUnit, column_stride, columns - j, ahead,
                                              packed + k * row_bytes + j * kUnit, row_bytes);
       }
     }
