@@ -74,6 +74,17 @@ def test_convolutions_of_many_blocks(dtype, channels, outputs, kernel, size, gro
         assert out.stride(1) == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_wide_3x3_convolutions(dtype):
+    for seed in range(25):
+        rng = random.Random(seed)
+        channels, outputs = (rng.choice([32, 48, 80, 144]) for _ in range(2))
+        x = strided(rng, [rng.choice([1, 3]), channels, rng.randint(6, 20), rng.randint(6, 20)], dtype)
+        weight = strided(rng, [outputs, channels, 3, 3], dtype)
+        bias = values(rng, [outputs], dtype) if seed % 2 else None
+        check(x, weight, bias, [1], [rng.randrange(3), rng.randrange(3)], [1], False, [0], 1, packed=seed % 3 == 0)
+
+
 def test_one_constant_serves_plain_and_transposed_convolutions():
     rng = random.Random(0)
     x, weight = values(rng, [1, 8, 9], torch.float32), values(rng, [8, 8, 3], torch.float32)

@@ -150,7 +150,7 @@ class Worker {
     const int64_t stride = width * kSize;
     run_tiles(sums_,
               {rows_.data(), &start, 1, steps, a_step, bytes(b), bytes(c), stride, add ? bytes(c) : nullptr, stride,
-               bytes(b), 0},
+               bytes(b), 0, false},
               rows, width);
   }
 

@@ -10,6 +10,7 @@
 #include "cpu/operands.h"
 #include "cpu/ops.h"
 #include "cpu/parallel.h"
+#include "cpu/winograd.h"
 
 namespace slim::cpu {
 namespace {
@@ -182,11 +183,31 @@ void convolve_dense(Problem p) {
   });
 }
 
+bool suits_winograd(const Problem& p) {
+  const auto plain = [&](int64_t d) {
+    return p.taps(d) == 3 && p.axes[d].step == 1 && p.axes[d].dilation == 1 && p.axes[d].origin <= 0;
+  };
+  return p.weight.size(0) == 1 && p.input.size(1) == 1 && p.out.size(1) == 1 && p.taps(0) == 1 &&
+         p.axes[0].origin == 0 && plain(1) && plain(2) &&
+         winograd_suits(p.out.dtype(), p.out.size(0), p.out.size(2), p.out.size(3), p.input.size(-1), p.out.size(-1));
+}
+
+void convolve_winograd(Problem p) {
+  const SlimTensor padded = padded_input(p, p.input.dtype());
+  const SlimTensor weight = reshape(contiguous(p.weight), Dims{p.weight.size(1), -1});
+  through_contiguous(p.out, p.out.dtype(), [&](std::byte* out) {
+    winograd({padded, weight, p.bias.defined() ? p.bias.bytes() : nullptr, out, p.out.size(0), p.out.size(2),
+              p.out.size(3)});
+  });
+}
+
 void convolve(const Problem& p) {
   if (p.weight.numel() == 0) {  // a phase that no tap reaches
     p.bias.defined() ? copy(p.out, p.bias) : zero(p.out);
   } else if (p.weight.size(1) == 1 && p.weight.size(-1) == 1) {
     convolve_depthwise(p);
+  } else if (suits_winograd(p)) {
+    convolve_winograd(p);
   } else {
     convolve_dense(p);
   }

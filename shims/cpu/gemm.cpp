@@ -119,6 +119,7 @@ class Worker {
         t.steps = length / kernels_.step_depth;
         t.b = slice(batch, column, segment * a_.segment_length + start, t.segments * length);
         t.prefetch = b_.packed ? t.b + t.segments * t.steps * step_bytes : t.b;
+        t.far_c = t.addend != t.c || rows > kLeastBlockRows / 2;
         run_tiles(kernels_, t, rows, width);
         t.addend = t.c;
         t.addend_stride = t.c_stride;

@@ -30,6 +30,7 @@ struct Tile {
   int64_t addend_stride;
   const std::byte* prefetch;  // memory that a later tile needs
   int64_t prefetch_step;
+  bool far_c;  // `c` is unlikely to be in the level 1 cache
 };
 
 // What turns sums into results: out = alpha * sums + beta * addend. Row strides are in bytes.
@@ -49,6 +50,12 @@ struct DepthwiseRow {
   const std::byte* weight;  // [taps, channels]
   const std::byte* bias;    // or null
   std::byte* out;
+};
+
+// A small square of runs of Sum, with strides in bytes.
+struct Square {
+  std::byte* data;
+  int64_t down, across;
 };
 
 struct Kernels {
@@ -77,6 +84,11 @@ struct Kernels {
   // The same for a whole row at once. `scores` is padded with -infinity to a multiple of `panel`.
   void (*softmax_row)(std::byte* scores, int64_t keys, std::byte* maximum, std::byte* total);
   void (*depthwise)(const DepthwiseRow&);
+
+  // Winograd's transforms, of `count` squares side by side, a multiple of `lanes`: weights from 3×3 to 4×4, inputs
+  // from 4×4 to 4×4, and outputs from 4×4 to 2×2. Only the last adds `bias`, which may be null.
+  using Transform = void (*)(Square from, Square to, int64_t count, const std::byte* bias);
+  Transform winograd_weight, winograd_input, winograd_output;
 };
 
 // NOLINTEND(*-c-arrays)

@@ -25,7 +25,9 @@ class Tasks {
     const int64_t visits = team < shares ? shares : std::min(shares, 1 + kNeighbours);
     for (int64_t visit = 0; visit < visits; ++visit) {
       const int64_t share = (thread + visit) % shares;
-      const auto take = [&] { return count_ * share / shares + taken_[share].count.fetch_add(1, std::memory_order_relaxed); };
+      const auto take = [&] {
+        return count_ * share / shares + taken_[share].count.fetch_add(1, std::memory_order_relaxed);
+      };
       for (int64_t task = take(); task < count_ * (share + 1) / shares; task = take()) {
         f(task);
       }

@@ -40,9 +40,13 @@ void tile(const Tile& t) {
   const std::byte* a[kRows];
   SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
     a[r] = t.a[r];
-    SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
-      sums[r][v] = Vector<S>{};
-      __builtin_prefetch(t.c + r * t.c_stride + v * int64_t{kVectorBytes}, 1);
+    SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = Vector<S>{}; }
+  }
+  if (t.far_c) {
+    SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+      SLIM_UNROLL for (int64_t at = 0; at < int64_t{kVectors} * kVectorBytes; at += kCacheLine) {
+        __builtin_prefetch(t.c + r * t.c_stride + at, 1);
+      }
     }
   }
   const std::byte* b = t.b;
@@ -79,8 +83,8 @@ void tile(const Tile& t) {
 
 // Transposes a square of kSide × kSide units in registers. Rows from `count` on repeat the last.
 template <class Unit, int kSide>
-SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, int64_t count, int64_t ahead, std::byte* to,
-                                  int64_t to_stride) {
+SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, int64_t count, int64_t ahead,
+                                  std::byte* to, int64_t to_stride) {
   using V = typename VectorOf<Unit, kSide>::Type;
   constexpr std::make_integer_sequence<int, kSide> kAll;
   V rows[kSide];

@@ -1,6 +1,7 @@
 // The table of kernels for the instruction set that SLIM_ISA names.
 #include "cpu/isa/products.h"
 #include "cpu/isa/softmax.h"
+#include "cpu/isa/winograd.h"
 
 #define SLIM_QUOTE(name) #name
 #define SLIM_NAME_OF(macro) SLIM_QUOTE(macro)
@@ -36,6 +37,9 @@ consteval Kernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
       .softmax_columns = softmax_columns<S>,
       .softmax_row = softmax_row<S>,
       .depthwise = depthwise<S>,
+      .winograd_weight = winograd<S, 3, 4>,
+      .winograd_input = winograd<S, 4, 4>,
+      .winograd_output = winograd<S, 4, 2>,
   };
 }
 
