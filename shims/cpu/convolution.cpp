@@ -30,6 +30,7 @@ struct Problem {
   std::array<Axis, kSpace> axes;
 
   int64_t taps(int64_t axis) const { return weight.size(axis + 2); }
+  const std::byte* bias_bytes() const { return bias.defined() ? bias.bytes() : nullptr; }
 };
 
 // [a, b, space...] as [a, depth, height, width, b].
@@ -121,39 +122,72 @@ struct Window {
   }
 };
 
-// Has `compute` write a contiguous result of `dtype`, and brings it to `out`.
+// Has `compute` write a contiguous result, and brings it to `out`.
 template <class Compute>
-void through_contiguous(const SlimTensor& out, DType dtype, const Compute& compute) {
-  if (out.dtype() == dtype && out.is_contiguous()) {
+void through_contiguous(const SlimTensor& out, const Compute& compute) {
+  if (out.is_contiguous()) {
     compute(out.bytes());
     return;
   }
-  const SlimTensor result = empty(out.sizes(), dtype);
+  const SlimTensor result = empty(out.sizes(), out.dtype());
   compute(result.bytes());
   copy(out, result);
 }
 
-// One channel per group leaves a matrix product nothing to share, so vectors run across the channels.
-void convolve_depthwise(Problem p) {
+// One line of a depthwise convolution's output, in runs of pixels whose taps fall inside the input alike.
+void depthwise_line(const Problem& p, int64_t line, std::byte* out, std::vector<DepthwiseRow::Tap>& taps) {
   const Kernels& kernels = kernels_for(p.input.dtype());
-  const DType dtype = kernels.sum_dtype;
-  const SlimTensor padded = padded_input(p, dtype);
-  const Window window(p, padded, false);
-  const SlimTensor by_tap = permute(p.weight, Dims{1, 5, 2, 3, 4, 0});
-  const SlimTensor weight = copy_as(by_tap, contiguous_strides(by_tap.sizes()), dtype, kCpu);
-  const SlimTensor bias = p.bias.defined() ? with_dense_rows(p.bias, dtype) : SlimTensor();
-  const Dims& sizes = window.sizes;
-  const int64_t line_bytes = sizes[3] * p.out.size(-1) * kernels.sum_size;
-  through_contiguous(p.out, dtype, [&](std::byte* out) {
-    parallel_for(sizes[0] * sizes[1] * sizes[2], kGrainBytes / line_bytes, [&](int64_t begin, int64_t end) {
-      for (int64_t line = begin; line < end; ++line) {
-        const int64_t start = line / sizes[2] / sizes[1] * window.strides[0] +
-                              line / sizes[2] % sizes[1] * window.strides[1] + line % sizes[2] * window.strides[2];
-        kernels.depthwise({padded.bytes() + start, window.taps.data(), std::ssize(window.taps), sizes[3],
-                           window.strides[3], p.out.size(-1), weight.bytes(), bias.defined() ? bias.bytes() : nullptr,
-                           out + line * line_bytes});
+  const int64_t width = p.out.size(3);
+  const int64_t channels = p.out.size(-1);
+  const int64_t pixel_bytes = channels * kernels.item_size;
+  const int64_t image = line / p.out.size(2) / p.out.size(1);
+  std::array<int64_t, kSpace> pixel{line / p.out.size(2) % p.out.size(1), line % p.out.size(2), 0};
+  const auto source = [&](int64_t d, int64_t tap) {
+    return p.axes[d].origin + pixel[d] * p.axes[d].step + tap * p.axes[d].dilation;
+  };
+  const auto inside = [&](int64_t d, int64_t tap) {
+    return source(d, tap) >= 0 && source(d, tap) < p.input.size(d + 1);
+  };
+  while (pixel[2] < width) {
+    int64_t run = 1;
+    if (const int64_t last = p.taps(2) - 1; inside(2, 0) && inside(2, last)) {
+      const int64_t room = p.input.size(3) - std::max(source(2, 0), source(2, last));
+      run = std::min(ceil_div(room, p.axes[2].step), width - pixel[2]);
+    }
+    taps.clear();
+    for (int64_t z = 0; z < p.taps(0); ++z) {
+      for (int64_t y = 0; y < p.taps(1); ++y) {
+        const int64_t row = (image * p.input.size(1) + source(0, z)) * p.input.size(2) + source(1, y);
+        for (int64_t x = 0; x < p.taps(2) && inside(0, z) && inside(1, y); ++x) {
+          if (inside(2, x)) {
+            const int64_t tap = (z * p.taps(1) + y) * p.taps(2) + x;
+            taps.push_back({p.input.bytes() + (row * p.input.size(3) + source(2, x)) * pixel_bytes,
+                            p.weight.bytes() + tap * channels * kernels.sum_size});
+          }
+        }
       }
-    });
+    }
+    kernels.depthwise({taps.data(), std::ssize(taps), run, p.axes[2].step * pixel_bytes, channels, p.bias_bytes(),
+                       out + (line * width + pixel[2]) * pixel_bytes});
+    pixel[2] += run;
+  }
+}
+
+// One channel per group leaves a matrix product nothing to share, so vectors run across the channels.
+// Its time goes to memory, so the input is not padded.
+void convolve_depthwise(Problem p) {
+  const Dims strides = strides_in_order(p.weight.sizes(), Dims{1, 5, 2, 3, 4, 0});
+  p.weight = copy_as(p.weight, strides, kernels_for(p.input.dtype()).sum_dtype, kCpu);
+  p.input = contiguous(p.input);
+  const int64_t line_size = p.out.size(3) * p.out.size(4);
+  through_contiguous(p.out, [&](std::byte* out) {
+    parallel_for(p.out.numel() / line_size, kGrainBytes / (line_size * p.out.item_size()),
+                 [&](int64_t begin, int64_t end) {
+                   std::vector<DepthwiseRow::Tap> taps;
+                   for (int64_t line = begin; line < end; ++line) {
+                     depthwise_line(p, line, out, taps);
+                   }
+                 });
   });
 }
 
@@ -177,8 +211,8 @@ void convolve_dense(Problem p) {
   const GemmRows a{padded.bytes(), channels * padded.item_size(), window.sizes, window.strides, window.taps,
                    segment_length};
   const int64_t group_bytes = columns * kernels.item_size;
-  through_contiguous(p.out, p.out.dtype(), [&](std::byte* out) {
-    const Epilogue epilogue{out, groups * group_bytes, p.bias.defined() ? p.bias.bytes() : nullptr};
+  through_contiguous(p.out, [&](std::byte* out) {
+    const Epilogue epilogue{out, groups * group_bytes, p.bias_bytes()};
     gemm(kernels, a, b, {epilogue, group_bytes, group_bytes});
   });
 }
@@ -195,9 +229,8 @@ bool suits_winograd(const Problem& p) {
 void convolve_winograd(Problem p) {
   const SlimTensor padded = padded_input(p, p.input.dtype());
   const SlimTensor weight = reshape(contiguous(p.weight), Dims{p.weight.size(1), -1});
-  through_contiguous(p.out, p.out.dtype(), [&](std::byte* out) {
-    winograd({padded, weight, p.bias.defined() ? p.bias.bytes() : nullptr, out, p.out.size(0), p.out.size(2),
-              p.out.size(3)});
+  through_contiguous(p.out, [&](std::byte* out) {
+    winograd({padded, weight, p.bias_bytes(), out, p.out.size(0), p.out.size(2), p.out.size(3)});
   });
 }
 

@@ -29,7 +29,7 @@ struct GemmColumns {
   // `matrices` has rank 2 or 3, and outlives the result.
   static GemmColumns of(const SlimTensor& matrices);
   // The packed copy that is kept with a constant `weight`. Only the first call asks `arrange` for the weight as
-  // [batches, depth, columns]. Any two arrangements of one weight must differ in those sizes or in rank.
+  // [batches, depth, columns]. That must follow from the view `weight` alone.
   static GemmColumns packed_once(const Kernels& kernels, const SlimTensor& weight, int64_t batches, int64_t depth,
                                  int64_t columns, const std::function<SlimTensor()>& arrange);
 };

@@ -42,13 +42,15 @@ struct Epilogue {
   double alpha = 1, beta = 1;
 };
 
-// `pixels` outputs of a depthwise convolution in channels-last order, all of Sum. Offsets are in bytes.
+// `pixels` outputs of a depthwise convolution in channels-last order. Offsets are in bytes.
 struct DepthwiseRow {
-  const std::byte* input;
-  const int64_t* offsets;  // one per tap
-  int64_t taps, pixels, pixel_step, channels;
-  const std::byte* weight;  // [taps, channels]
-  const std::byte* bias;    // or null
+  struct Tap {
+    const std::byte* input;   // for the first pixel
+    const std::byte* weight;  // of Sum
+  };
+  const Tap* taps;
+  int64_t tap_count, pixels, pixel_step, channels;
+  const std::byte* bias;  // or null
   std::byte* out;
 };
 

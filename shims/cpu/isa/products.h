@@ -251,45 +251,64 @@ void add_rows(const std::byte* a, const std::byte* b, int64_t stride, int64_t de
   }
 }
 
-// kPixels neighbours share each load of a weight. V is a vector of channels, or one channel.
-template <class S, class V, int kPixels>
+template <class T, bool kVector>
+SLIM_INLINE auto load_channels(const std::byte* from) {
+  if constexpr (kVector) {
+    return load<T>(from);
+  } else {
+    return load_one<T>(from);
+  }
+}
+
+// kPixels neighbours share each load of a weight, for a vector of channels or for one.
+template <class T, bool kVector, int kPixels>
 SLIM_INLINE void depthwise_some(const DepthwiseRow& row, int64_t pixel, int64_t channel) {
-  const int64_t at = channel * kSize<S>;
-  const int64_t pixel_bytes = row.channels * kSize<S>;
-  const std::byte* input = row.input + pixel * row.pixel_step + at;
-  V sums[kPixels] = {};
-  for (int64_t tap = 0; tap < row.taps; ++tap) {
-    const V weight = read<V>(row.weight + tap * pixel_bytes + at);
+  using V = std::conditional_t<kVector, Vector<T>, Sum<T>>;
+  const int64_t at = channel * kSize<T>;
+  const V bias = row.bias != nullptr ? load_channels<T, kVector>(row.bias + at) : V{};
+  V sums[kPixels];
+  SLIM_UNROLL for (V& sum : sums) { sum = bias; }
+  for (const DepthwiseRow::Tap* tap = row.taps; tap != row.taps + row.tap_count; ++tap) {
+    const V weight = read<V>(tap->weight + channel * kSize<Sum<T>>);
+    const std::byte* input = tap->input + pixel * row.pixel_step + at;
     SLIM_UNROLL for (int i = 0; i < kPixels; ++i) {
-      sums[i] += weight * read<V>(input + row.offsets[tap] + i * row.pixel_step);
+      sums[i] += weight * load_channels<T, kVector>(input + i * row.pixel_step);
     }
   }
-  const V bias = row.bias != nullptr ? read<V>(row.bias + at) : V{};
-  std::byte* out = row.out + pixel * pixel_bytes + at;
-  SLIM_UNROLL for (int i = 0; i < kPixels; ++i) { write(out + i * pixel_bytes, sums[i] + bias); }
+  SLIM_UNROLL for (int i = 0; i < kPixels; ++i) {
+    std::byte* out = row.out + (pixel + i) * row.channels * kSize<T> + at;
+    if constexpr (kVector) {
+      store<T>(out, sums[i]);
+    } else {
+      write(out, T(sums[i]));
+    }
+  }
 }
 
 // A last group of pixels or channels overlaps the one before it, which is cheaper than a partial group.
-template <class S, class V, int kPixels>
-void depthwise_in_groups(const DepthwiseRow& row) {
-  constexpr int64_t kChannels = kSize<V> / kSize<S>;
+template <class T, bool kVector, int kPixels>
+void depthwise_in_groups(const DepthwiseRow& shared) {
+  const DepthwiseRow row = shared;  // which no store can change
+  constexpr int64_t kChannels = kVector ? kLanes<T> : 1;
   const int64_t last_pixel = row.pixels - kPixels;
   const int64_t last_channel = row.channels - kChannels;
   for (int64_t pixel = 0; pixel < row.pixels; pixel += kPixels) {
     for (int64_t channel = 0; channel < row.channels; channel += kChannels) {
-      depthwise_some<S, V, kPixels>(row, pixel < last_pixel ? pixel : last_pixel,
-                                    channel < last_channel ? channel : last_channel);
+      depthwise_some<T, kVector, kPixels>(row, pixel < last_pixel ? pixel : last_pixel,
+                                          channel < last_channel ? channel : last_channel);
     }
   }
 }
 
-template <class S>
+template <class T>
 void depthwise(const DepthwiseRow& row) {
-  constexpr int kPixels = 7;
-  if (row.channels >= kLanes<S>) {
-    (row.pixels >= kPixels ? depthwise_in_groups<S, Vector<S>, kPixels> : depthwise_in_groups<S, Vector<S>, 1>)(row);
+  constexpr int kPixels = 4;
+  if (row.channels < kLanes<T>) {
+    depthwise_in_groups<T, false, 1>(row);
+  } else if (row.pixels < kPixels) {
+    depthwise_in_groups<T, true, 1>(row);
   } else {
-    (row.pixels >= kPixels ? depthwise_in_groups<S, S, kPixels> : depthwise_in_groups<S, S, 1>)(row);
+    depthwise_in_groups<T, true, kPixels>(row);
   }
 }
 

@@ -36,7 +36,7 @@ consteval Kernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
       .add_rows = add_rows<T>,
       .softmax_columns = softmax_columns<S>,
       .softmax_row = softmax_row<S>,
-      .depthwise = depthwise<S>,
+      .depthwise = depthwise<T>,
       .winograd_weight = winograd<S, 3, 4>,
       .winograd_input = winograd<S, 4, 4>,
       .winograd_output = winograd<S, 4, 2>,
