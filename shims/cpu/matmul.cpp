@@ -84,7 +84,7 @@ void float_matmul(const ops::Matmul& op) {
   if (is_constant(op.b)) {
     const int64_t batches = b.batches;
     const bool shared = b.batch_stride == 0;
-    const SlimTensor weight = shared && batches > 1 ? select(op.b, 0, 0) : op.b;
+    SlimTensor weight = shared && batches > 1 ? select(op.b, 0, 0) : op.b;
     b = GemmColumns::packed_once(kernels, weight, shared ? 1 : batches, depth, b.columns, [&] { return weight; });
     b.batches = batches;
     b.batch_stride = shared ? 0 : b.batch_stride;
