@@ -7,6 +7,7 @@ import weakref
 from pathlib import Path
 
 import torch
+
 from slimtensor._native import check
 from slimtensor.abi import ffi, lib
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from slimtensor.abi import ffi, lib
 
 import slimtensor as st
 from shims import SLIM
+from slimtensor.abi import ffi, lib
 
 MIB = 1 << 20
 reuses_blocks = pytest.mark.skipif(hasattr(ctypes.CDLL(None), "__asan_init"), reason="AddressSanitizer turns reuse off")

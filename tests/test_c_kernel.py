@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from slimtensor.abi import ffi, lib
 
 import slimtensor as st
 from shims import compile_c
+from slimtensor.abi import ffi, lib
 
 
 @pytest.fixture(scope="module")

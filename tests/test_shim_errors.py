@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from slimtensor.abi import ffi, lib
 
 import slimtensor as st
 from shims import HANDLE, SLIM, call
+from slimtensor.abi import ffi, lib
 
 F32, X = torch.float32, torch.zeros(2, 3)
 INPUT_ERRORS = [

@@ -10,11 +10,11 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as some
-from slimtensor._native import check
-from slimtensor.abi import ffi, lib
 
 import slimtensor as st
 from shims import DTYPE_CODES, LIBTORCH, SLIM, Handle, LibtorchError, call, span
+from slimtensor._native import check
+from slimtensor.abi import ffi, lib
 
 pytestmark = pytest.mark.filterwarnings("ignore:ComplexHalf", "ignore:Casting complex")
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=120)

@@ -122,7 +122,8 @@ void delete_managed(void* address) {
 SlimTensor view_of(const Description& tensor) {
   require(tensor.dim >= 0 && (tensor.dim == 0 || tensor.sizes != nullptr), "the DLPack tensor has no valid shape");
   const Dims sizes = IntSpan(tensor.sizes, tensor.dim);
-  const Dims strides = tensor.strides != nullptr ? Dims(IntSpan(tensor.strides, tensor.dim)) : contiguous_strides(sizes);
+  const Dims strides =
+      tensor.strides != nullptr ? Dims(IntSpan(tensor.strides, tensor.dim)) : contiguous_strides(sizes);
   return from_blob(static_cast<std::byte*>(tensor.data) + tensor.byte_offset, sizes, strides, 0, dtype_of(tensor.type),
                    device_of(tensor));
 }

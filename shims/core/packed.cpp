@@ -21,17 +21,9 @@ const std::byte* PackedCopies::get(const SlimTensor& weight, IntSpan format, siz
   return packed->data();
 }
 
-void PackedCopies::invalidate() {
-  const std::scoped_lock lock(mutex_);
-  entries_.clear();
-  file_backed_ = false;
-}
-
-SlimTensor as_constant(const SlimTensor& tensor, bool file_backed) {
-  const Storage& source = *tensor.storage();
-  StorageRef storage = Storage::wrap(source.data(), source.nbytes(), source.device());
-  storage->set_packed_copies(std::make_unique<PackedCopies>(file_backed));
-  storage->set_release([](void* kept) { delete static_cast<StorageRef*>(kept); }, new StorageRef(tensor.storage()));
+SlimTensor as_constant(const SlimTensor& tensor) {
+  StorageRef storage = share(tensor.storage(), tensor.storage()->data(), tensor.storage()->nbytes());
+  storage->set_packed_copies(std::make_unique<PackedCopies>(false));
   return {std::move(storage), tensor.dtype(), tensor.sizes(), tensor.strides(), tensor.storage_offset()};
 }
 

@@ -21,8 +21,6 @@ class PackedCopies {
   explicit PackedCopies(bool file_backed) : file_backed_(file_backed) {}
 
   const std::byte* get(const SlimTensor& weight, IntSpan format, size_t nbytes, const Fill& fill);
-  // For a weight that is about to be overwritten, while no kernel runs. Its pages are not the file's from then on.
-  void invalidate();
 
  private:
   struct Entry {
@@ -37,7 +35,7 @@ class PackedCopies {
 };
 
 // A view of `tensor` that keeps packed copies, on the caller's promise that nothing writes it.
-SlimTensor as_constant(const SlimTensor& tensor, bool file_backed = false);
+SlimTensor as_constant(const SlimTensor& tensor);
 
 // Whether packed_copy() may be called for this tensor.
 inline bool is_constant(const SlimTensor& tensor) { return tensor.storage()->packed_copies() != nullptr; }

@@ -33,6 +33,12 @@ StorageRef Storage::wrap(void* data, size_t nbytes, Device device) {
   return StorageRef(new Storage(data, nbytes, device));
 }
 
+StorageRef share(const StorageRef& whole, std::byte* data, size_t nbytes) {
+  StorageRef part = Storage::wrap(data, nbytes, whole->device());
+  part->set_release([](void* kept) { delete static_cast<StorageRef*>(kept); }, new StorageRef(whole));
+  return part;
+}
+
 void Storage::set_packed_copies(std::unique_ptr<PackedCopies> copies) { packed_copies_ = std::move(copies); }
 
 }  // namespace slim

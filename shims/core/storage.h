@@ -56,6 +56,7 @@ class Storage final {
   Device device() const { return device_; }
   bool owns_data() const { return allocator_ != nullptr; }
   DeviceAllocator* allocator() const { return allocator_; }
+  int32_t use_count() const { return references_.load(std::memory_order_acquire); }
   bool read_only() const { return read_only_; }
   // Present only for a weight that is shown never to be written; see core/packed.h.
   PackedCopies* packed_copies() const { return packed_copies_.get(); }
@@ -85,6 +86,9 @@ class Storage final {
   void* context_ = nullptr;
   std::unique_ptr<PackedCopies> packed_copies_;
 };
+
+// Non-owning storage over a part of `whole`, which it keeps alive.
+StorageRef share(const StorageRef& whole, std::byte* data, size_t nbytes);
 
 inline StorageRef::StorageRef(const StorageRef& other) noexcept : storage_(other.storage_) {
   if (storage_ != nullptr) {

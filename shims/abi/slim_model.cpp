@@ -1,0 +1,101 @@
+// slim_model_*.
+#include "abi/tensor_info.h"
+#include "core/copy.h"
+#include "runner/model.h"
+#include "slimtensor/model.h"
+
+using namespace slim;
+using namespace slim::abi;
+
+struct SlimModel : runner::Model {
+  using Model::Model;
+};
+
+namespace {
+
+runner::Model& model_of(SlimModel* model) { return deref(model, "the model"); }
+
+template <class T>
+std::span<T> list_of(T* items, size_t count, const char* what) {
+  require(items != nullptr || count == 0, "the list of ", what, " is null");
+  return {items, count};
+}
+
+// Runs the model on input(0) to input(count - 1), and gives each output to deliver(i, handle) once none can fail.
+template <class Input, class Deliver>
+void run(runner::Model& model, size_t count, const Input& input, size_t slots, bool to_host, const Deliver& deliver) {
+  require(std::cmp_equal(slots, model.manifest().outputs), model.manifest().name, " has ", model.manifest().outputs,
+          " outputs, got room for ", slots);
+  std::vector<SlimTensor> inputs;
+  inputs.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    inputs.push_back(input(i));
+  }
+  std::vector<OwnedHandle> handles;
+  handles.reserve(slots);
+  for (const SlimTensor& output : model.run(inputs)) {
+    handles.emplace_back(output.defined() ? new_handle(to_host ? to(output, output.dtype(), kCpu) : output) : nullptr);
+  }
+  for (size_t i = 0; i < slots; ++i) {
+    deliver(i, handles[i].release());
+  }
+}
+
+}  // namespace
+
+AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model) {
+  return guarded([&] {
+    SlimModel*& slot = deref(model);
+    const SlimModelSource& given = deref(source, "the source");
+    require(given.struct_size == sizeof(SlimModelSource), "struct_size is not that of a known SlimModelSource");
+    slot = new SlimModel({{given.library.fd, given.library.offset, given.library.size},
+                          &deref(given.manifest, "the manifest"),
+                          given.instances == 0 ? 1 : given.instances});
+  });
+}
+
+AOTITorchError slim_model_close(SlimModel* model) {
+  return guarded([&] { model_of(model).close(); });
+}
+
+void slim_model_delete(SlimModel* model) {
+  // A model that cannot be closed was in use when the process forked, and its locks may be held for ever.
+  if (model != nullptr && slim_model_close(model) == AOTI_TORCH_SUCCESS) {
+    delete model;
+  }
+}
+
+AOTITorchError slim_model_info(SlimModel* model, SlimModelInfo* info) {
+  return guarded([&] {
+    const runner::Model& self = model_of(model);
+    deref(info) = {self.manifest().inputs.size(), static_cast<size_t>(self.manifest().outputs),
+                   static_cast<int32_t>(self.device().type), self.device().index};
+  });
+}
+
+AOTITorchError slim_model_run(SlimModel* model, const AtenTensorHandle* inputs, size_t num_inputs,
+                              AtenTensorHandle* outputs, size_t num_outputs) {
+  return guarded([&] {
+    const auto given = list_of(inputs, num_inputs, "inputs");
+    const auto slots = list_of(outputs, num_outputs, "outputs");
+    run(
+        model_of(model), num_inputs, [&](size_t i) { return unwrap(given[i]); }, num_outputs, false,
+        [&](size_t i, AtenTensorHandle handle) { slots[i] = handle; });
+  });
+}
+
+AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, void* const* data,
+                                     size_t num_inputs, SlimResult* outputs, size_t num_outputs) {
+  return guarded([&] {
+    const auto given = list_of(inputs, num_inputs, "inputs");
+    const auto slots = list_of(outputs, num_outputs, "outputs");
+    const auto input = [&](size_t i) {
+      SlimTensorInfo info = given[i];
+      info.data = data != nullptr ? data[i] : info.data;
+      return tensor_of(info);
+    };
+    run(model_of(model), num_inputs, input, num_outputs, true, [&](size_t i, AtenTensorHandle handle) {
+      slots[i] = {handle, handle != nullptr ? info_of(handle->tensor) : SlimTensorInfo{}};
+    });
+  });
+}

@@ -1,0 +1,45 @@
+// One call into a model's code, and what that code reports while it runs.
+#pragma once
+
+#include <optional>
+#include <ostream>
+#include <string>
+
+#include "core/error.h"
+
+namespace slim::runner {
+
+class WeightLoader;
+
+// Lives on the calling thread's stack, where the functions that the model imports can find it.
+class Call {
+ public:
+  explicit Call(WeightLoader* loader = nullptr);
+  ~Call() { current_ = outer_; }
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+
+  static Call* current() { return current_; }
+  // Stands in for the model's std::cerr, the only place where all versions put the cause of a failure.
+  static std::ostream& error_stream();
+
+  int threads() const { return threads_; }
+  WeightLoader* loader() const { return loader_; }
+  bool failed() const { return failure_.has_value(); }
+  // Notes a failure that cannot be thrown where it happened. The first one stands.
+  void set_failure(const char* message) noexcept;
+  void print(std::string_view text) { printed_ += text; }
+  // Throws the most exact cause that is known, unless `status` is 0 and no failure was noted.
+  void finish(int32_t status);
+
+ private:
+  static constinit thread_local Call* current_;
+  Call* outer_;
+  WeightLoader* loader_;
+  int threads_;
+  uint64_t errors_before_;
+  std::optional<std::string> failure_;
+  std::string printed_;
+};
+
+}  // namespace slim::runner

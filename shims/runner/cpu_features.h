@@ -1,0 +1,12 @@
+// Whether this processor can run a package's kernels.
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace slim::runner {
+
+// The names are Inductor's, such as AVX2, AVX512 and AMX_TILE. Throws an Unsupported error that names those missing.
+void require_cpu_features(std::span<const std::string> features);
+
+}  // namespace slim::runner

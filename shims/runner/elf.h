@@ -1,0 +1,60 @@
+// Reads a shared library and edits a private copy of it before the system's loader sees it.
+#pragma once
+
+#include <elf.h>
+
+#include <functional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+namespace slim::runner {
+
+// Every offset is checked: a malformed library gives a Format error.
+class ElfImage {
+ public:
+  // A symbol that the library's code refers to through a relocation.
+  struct Symbol {
+    std::string_view name;
+    size_t entry;  // the offset of its Elf64_Sym
+    uint64_t address;
+    bool defined, weak;
+  };
+
+  explicit ElfImage(std::span<std::byte> bytes);
+
+  bool is_for_this_machine() const;
+  const std::vector<Symbol>& symbols() const { return symbols_; }
+  // The bytes that the loader maps. The rest, such as debug information, can be left out of a copy.
+  std::vector<std::span<std::byte>> segments() const;
+  // The bytes from a symbol's address to the end of its segment.
+  std::span<std::byte> bytes_from(const Symbol& symbol) const;
+
+  // Makes every use of the symbol refer to `address`, with no look-up in any library.
+  void bind(const Symbol& symbol, const void* address);
+  // Makes the library use its own definition, which then neither clashes with another's nor keeps it mapped.
+  void keep_own(const Symbol& symbol, bool still_exported);
+  void drop_dependencies(const std::function<bool(std::string_view)>& unwanted);
+  void clear_executable_stack();
+
+ private:
+  template <class T>
+  T load(size_t offset) const;
+  template <class T>
+  void store(size_t offset, const T& value);
+  std::span<std::byte> at_address(uint64_t address) const;
+  size_t offset_of(uint64_t address) const;
+  uint64_t dynamic_value(int64_t tag) const;
+  std::string_view string_at(uint64_t index) const;
+  void read_symbols();
+
+  std::span<std::byte> bytes_;
+  Elf64_Ehdr header_;
+  std::vector<Elf64_Phdr> program_;
+  size_t dynamic_offset_ = 0;
+  std::vector<Elf64_Dyn> dynamic_;
+  std::string_view strings_;
+  std::vector<Symbol> symbols_;
+};
+
+}  // namespace slim::runner

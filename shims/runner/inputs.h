@@ -1,0 +1,36 @@
+// Checks a call's inputs against the manifest, since compiled code trusts them blindly, and converts those it can.
+#pragma once
+
+#include "runner/manifest.h"
+
+namespace slim::runner {
+
+class CheckedInputs {
+ public:
+  // Throws an Input error that names the input, what was expected and what came. `given` must outlive this.
+  CheckedInputs(const Manifest& manifest, Device device, std::span<const SlimTensor> given);
+
+  // The tensor to give the model: the caller's own, or a copy in the layout that the model expects.
+  const SlimTensor& operator[](size_t index) const;
+  // After a run, passes its changes to the copies on to the caller's tensors.
+  void write_back() const;
+
+ private:
+  struct Copy {
+    size_t index;
+    SlimTensor tensor;
+    SlimTensor before;  // its values before the run; undefined if the model is shown not to write it
+  };
+  [[noreturn]] void refuse(size_t index, const std::string& condition) const;
+  void check_kind(size_t index) const;
+  void check_sizes(size_t index) const;
+  void prepare(size_t index, Device device);
+  SlimTensor copy_input(size_t index, const Dims& strides, Device device) const;
+
+  const Manifest& manifest_;
+  std::span<const SlimTensor> given_;
+  std::vector<int64_t> symbols_;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace slim::runner

@@ -1,0 +1,47 @@
+"""Run AOTInductor models with no PyTorch installed."""
+
+from slimtensor import abi
+from slimtensor._native import include_dir, library_path
+from slimtensor.errors import (
+    DeviceError,
+    FormatError,
+    InputError,
+    OutOfMemoryError,
+    RunError,
+    SlimTensorError,
+    UnsupportedError,
+)
+from slimtensor.loading import load
+from slimtensor.model import Model
+from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, memory_stats, set_num_threads
+from slimtensor.signature import Dim, InputSpec
+from slimtensor.tensor import Tensor, asarray, empty, empty_strided, from_blob, from_dlpack
+
+__version__: str = abi.ffi.string(abi.lib.slim_version()).decode()
+__all__ = [
+    "DeviceError",
+    "Dim",
+    "FormatError",
+    "InputError",
+    "InputSpec",
+    "MemoryStats",
+    "Model",
+    "OutOfMemoryError",
+    "RunError",
+    "SlimTensorError",
+    "Tensor",
+    "UnsupportedError",
+    "abi",
+    "asarray",
+    "empty",
+    "empty_cache",
+    "empty_strided",
+    "from_blob",
+    "from_dlpack",
+    "get_num_threads",
+    "include_dir",
+    "library_path",
+    "load",
+    "memory_stats",
+    "set_num_threads",
+]

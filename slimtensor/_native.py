@@ -1,0 +1,64 @@
+"""The one module that imports the compiled binding."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from slimtensor import errors
+
+try:
+    import slimtensor._cffi as _cffi
+    import slimtensor._glue as glue
+except ModuleNotFoundError as error:
+    if not (error.name or "").startswith("slimtensor."):
+        raise
+    raise ImportError(
+        f"{os.path.dirname(__file__)} is slimtensor's source, and is not built. "
+        "Run `make build` in the checkout, or leave the checkout to use an installed slimtensor."
+    ) from None
+
+__all__ = ["CData", "check", "ffi", "glue", "include_dir", "lib", "library_path", "result_of", "text_of"]
+
+CData = Any  # a cffi value
+ffi: Any = _cffi.ffi
+lib: Any = _cffi.lib
+
+_ERRORS: dict[int, type[errors.SlimTensorError]] = {
+    lib.SLIM_ERROR_INPUT: errors.InputError,
+    lib.SLIM_ERROR_FORMAT: errors.FormatError,
+    lib.SLIM_ERROR_UNSUPPORTED: errors.UnsupportedError,
+    lib.SLIM_ERROR_DEVICE: errors.DeviceError,
+    lib.SLIM_ERROR_OUT_OF_MEMORY: errors.OutOfMemoryError,
+    lib.SLIM_ERROR_RUN: errors.RunError,
+}
+
+
+def text_of(pointer: CData) -> str:
+    return bytes(ffi.string(pointer)).decode(errors="replace")
+
+
+def check(status: int) -> None:
+    """Raise this thread's last error if status is a failure code."""
+    if status:
+        raise _ERRORS[lib.slim_last_error_kind()](text_of(lib.slim_last_error()))
+
+
+def result_of(ctype: str, function: Callable[..., int], *args: object) -> Any:
+    """Call a function whose last parameter points to its result, of type ctype."""
+    result = ffi.new(ctype + "*")
+    try:
+        status = function(*args, result)
+    except OverflowError as error:
+        raise errors.InputError(f"a number is out of range: {error}") from None
+    check(status)
+    return result[0]
+
+
+def library_path() -> str:
+    """The path of libslimtensor.so."""
+    return os.path.join(os.path.dirname(_cffi.__file__), "lib", "libslimtensor.so")
+
+
+def include_dir() -> str:
+    """The folder to give a compiler so that it finds <slimtensor/slimtensor.h>."""
+    return os.path.join(os.path.dirname(_cffi.__file__), "include")

@@ -1,0 +1,71 @@
+"""Integer expressions over the sizes of a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+
+class Size(NamedTuple):
+    input: int
+    dim: int
+
+
+class Operation(NamedTuple):
+    operator: str  # one of + - * / (rounding down) % < (the lesser) > (the greater)
+    left: Expression
+    right: Expression
+
+
+Expression: TypeAlias = int | str | Size | Operation  # a str names a symbol
+
+
+def product(left: Expression, right: Expression) -> Expression:
+    if isinstance(left, int) and isinstance(right, int):
+        return left * right
+    return right if left == 1 else left if right == 1 else Operation("*", left, right)
+
+
+def leaves(expression: Expression) -> Iterator[int | str | Size]:
+    if isinstance(expression, Operation):
+        yield from leaves(expression.left)
+        yield from leaves(expression.right)
+    else:
+        yield expression
+
+
+def linear_value(expression: Expression, value: int) -> int | None:
+    """The result with every symbol set to value, if only sums and products are involved."""
+    if not isinstance(expression, Operation):
+        return expression if isinstance(expression, int) else value
+    left, right = linear_value(expression.left, value), linear_value(expression.right, value)
+    if left is None or right is None:
+        return None
+    return {"+": left + right, "-": left - right, "*": left * right}.get(expression.operator)
+
+
+def readable(expression: Expression) -> str:
+    """As "1+3*s57", with no spaces."""
+    if isinstance(expression, Size):
+        return f"shape[{expression.dim}]"
+    if not isinstance(expression, Operation):
+        return str(expression)
+
+    def operand(side: Expression) -> str:
+        bare = not isinstance(side, Operation) or side.operator in "<>" or expression.operator in "+<>"
+        bare = bare or (isinstance(side, Operation) and side.operator == "*" and expression.operator in "*-")
+        return readable(side) if bare else f"({readable(side)})"
+
+    left, right = operand(expression.left), operand(expression.right)
+    if expression.operator in "<>":
+        return f"{'min' if expression.operator == '<' else 'max'}({left},{right})"
+    return left + expression.operator.replace("/", "//") + right
+
+
+def postfix(expression: Expression, symbols: Sequence[str]) -> str:
+    """The form that a manifest holds."""
+    if isinstance(expression, Operation):
+        return f"{postfix(expression.left, symbols)},{postfix(expression.right, symbols)},{expression.operator}"
+    if isinstance(expression, Size):
+        return f"@{expression.input}.{expression.dim}"
+    return f"${symbols.index(expression)}" if isinstance(expression, str) else str(expression)

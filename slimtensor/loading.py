@@ -1,0 +1,35 @@
+"""load()."""
+
+from slimtensor import devices, files
+from slimtensor.errors import DeviceError, InputError, UnsupportedError
+from slimtensor.model import Model
+from slimtensor.pt2.package import Package
+from slimtensor.runner import Runner
+
+_MOST_INSTANCES = 1024
+
+
+def load(
+    source: files.Source,
+    *,
+    name: str | None = None,
+    device: object = None,
+    weights: object = None,
+    instances: int | None = None,
+) -> Model:
+    """Load a compiled model from a path or bytes. This runs native code from the file: load only what you trust.
+
+    name picks the model of a package that has several. instances is how many calls may run at once; further
+    callers wait.
+    """
+    instances = 1 if instances is None else instances
+    if not isinstance(instances, int) or not 1 <= instances <= _MOST_INSTANCES:
+        raise InputError(f"instances must be an integer from 1 to {_MOST_INSTANCES}, got {instances!r}")
+    if weights is not None:
+        raise UnsupportedError("weights can only come from the package")
+    file, label = files.open_source(source)
+    with file, Package(file, label) as package:
+        model = package.model(name)
+        if device is not None and devices.parse(device)[0] != devices.parse(model.manifest.device)[0]:
+            raise DeviceError(f"{label} was compiled for {model.manifest.device}, and cannot run on {device}")
+        return Model(Runner(model.manifest, package.archive.range_of(model.library), instances), model.call_spec)

@@ -1,0 +1,59 @@
+"""What the native runner is told about a compiled library. docs/architecture.md gives the text format."""
+
+from typing import NamedTuple
+
+from slimtensor import dtypes
+from slimtensor.expressions import Expression, Size, leaves, postfix, readable
+from slimtensor.signature import Dim, InputSpec
+
+_NO_LIMIT = (1 << 63) - 1
+
+
+class DimRule(NamedTuple):
+    size: Expression | None  # None if only the bounds are known
+    stride: Expression
+    lowest: int = 0
+    highest: int | None = None
+
+    @property
+    def label(self) -> str:
+        return "?" if self.size is None else readable(self.size)
+
+
+class InputRule(NamedTuple):
+    dtype: str
+    device: str
+    dims: list[DimRule]
+    unwritten: bool = False  # the model is shown not to change it
+
+    def spec(self) -> InputSpec:
+        shape = (d.size if isinstance(d.size, int) else Dim(d.label, d.lowest, d.highest) for d in self.dims)
+        stride = (d.stride if isinstance(d.stride, int) else readable(d.stride) for d in self.dims)
+        return InputSpec(dtypes.from_code(dtypes.code_of(self.dtype)), tuple(shape), tuple(stride), self.device)
+
+
+class Manifest(NamedTuple):
+    name: str
+    device: str
+    inputs: list[InputRule]
+    outputs: int
+    symbols: dict[str, Expression]  # each may use those before it
+    written: dict[str, bool]  # by a weight's name in the library, where it is known whether the model writes it
+    cpu_features: list[str]
+
+    def text(self) -> str:
+        symbols = list(self.symbols)
+        name = "".join(letter if letter.isprintable() else "?" for letter in self.name)
+        lines = ["slimtensor-manifest 1", f"name {name}", f"device {self.device}", f"outputs {self.outputs}"]
+        lines += [f"cpu-feature {feature}" for feature in self.cpu_features]
+        for symbol, value in self.symbols.items():
+            source = next((leaf.input for leaf in leaves(value) if isinstance(leaf, Size)), 0)
+            lines.append(f"symbol {symbol} {source} {postfix(value, symbols)}")
+        for rule in self.inputs:
+            lines.append(f"input {rule.dtype} {rule.device} {'unwritten' if rule.unwritten else 'any'}")
+            for dim in rule.dims:
+                size = "?" if dim.size is None else postfix(dim.size, symbols)
+                highest = _NO_LIMIT if dim.highest is None else dim.highest
+                lines.append(f"dim {dim.label} {dim.lowest} {highest} {size} {postfix(dim.stride, symbols)}")
+        lines += [f"weight {'written' if written else 'unwritten'} {name}" for name, written in self.written.items()]
+        return "\n".join(lines) + "\n"

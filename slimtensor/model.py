@@ -1,0 +1,62 @@
+"""Model: what load() returns."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from slimtensor.call_spec import CallSpec
+from slimtensor.errors import InputError
+from slimtensor.interop import Arguments, result_maker
+from slimtensor.runner import Runner
+from slimtensor.signature import InputSpec
+
+
+class Model:
+    """A loaded model. Any thread may call it, and the GIL is released while it runs."""
+
+    def __init__(self, runner: Runner, call_spec: CallSpec) -> None:
+        self._runner = runner
+        self._call_spec = call_spec
+        self._name = runner.manifest.name
+        self._inputs = tuple(rule.spec() for rule in runner.manifest.inputs)
+
+    @property
+    def inputs(self) -> tuple[InputSpec, ...]:
+        """The tensors that run() takes."""
+        return self._inputs
+
+    @property
+    def device(self) -> str:
+        return self._runner.device
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run with arguments and results nested as in the exported module."""
+        return self._call_spec.nest(self._outputs(self._call_spec.tensors(self._name, args, kwargs)))
+
+    def run(self, inputs: Sequence[Any]) -> list[Any]:
+        """Run on a flat list of tensors. Arguments and results that are not tensors have no entry."""
+        if not isinstance(inputs, (list, tuple)):
+            raise InputError(f"run() takes a list of arrays, got {type(inputs).__name__}")
+        return [output for output in self._outputs(inputs) if output is not None]
+
+    def _outputs(self, inputs: Sequence[Any]) -> list[Any]:
+        arrays = self._runner.run_arrays(inputs)
+        if arrays is not None:
+            return arrays
+        arguments = Arguments(self._name, self._inputs, inputs)
+        outputs = self._runner.run(arguments.tensors)
+        arguments.write_back()
+        make = result_maker(inputs)
+        return [None if output is None else make(output) for output in outputs]
+
+    def close(self) -> None:
+        """Wait for running calls, then free the model. Its results stay valid."""
+        self._runner.close()
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Model {self._name}({', '.join(map(str, self._inputs))}) on {self.device}>"

@@ -1,0 +1,1 @@
+"""Reading .pt2 packages. Nothing here runs code from a file."""

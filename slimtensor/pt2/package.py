@@ -1,0 +1,93 @@
+"""The models of a package."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from slimtensor.call_spec import CallSpec
+from slimtensor.errors import FormatError, InputError, UnsupportedError
+from slimtensor.manifest import Manifest
+from slimtensor.pt2.archive import Archive
+from slimtensor.pt2.inputs import read_inputs
+from slimtensor.pt2.wrapper import Wrapper
+from slimtensor.pt2.writes import find_writes
+
+_LIBRARY = re.compile(r"(?:.*/)?data/aotinductor/([^/]+)/[^/.][^/]*\.wrapper\.so")
+
+
+class PackagedModel(NamedTuple):
+    library: str  # its entry in the archive
+    manifest: Manifest
+    call_spec: CallSpec
+
+
+class Package:
+    def __init__(self, file: BinaryIO, label: str) -> None:
+        self.label = label
+        with self._naming_file():
+            self.archive = Archive(file)
+            self.libraries = {found[1]: found[0] for found in map(_LIBRARY.fullmatch, self.archive.names) if found}
+            if not self.libraries:
+                raise FormatError("it holds no compiled model; make one with torch._inductor.aoti_compile_and_package")
+
+    def __enter__(self) -> "Package":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.archive.close()
+
+    @contextlib.contextmanager
+    def _naming_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (FormatError, UnsupportedError) as error:
+            raise type(error)(f"cannot load {self.label}: {error}") from None
+
+    def model(self, name: str | None) -> PackagedModel:
+        if name is None and (len(self.libraries) == 1 or "model" in self.libraries):
+            name = "model" if "model" in self.libraries else next(iter(self.libraries))
+        if name not in self.libraries:
+            raise InputError(f"name must be one of the models of {self.label}, {list(self.libraries)}; got {name!r}")
+        with self._naming_file():
+            return self._read_model(self.libraries[name], name)
+
+    def _beside(self, library: str, suffix: str) -> str:
+        name = library.removesuffix(".so") + suffix
+        if name not in self.archive.names:
+            raise FormatError(f"its entry {name} is missing")
+        return self.archive.read(name).decode(errors="replace")
+
+    def _read_model(self, library: str, name: str) -> PackagedModel:
+        try:
+            metadata = {key: str(value) for key, value in json.loads(self._beside(library, "_metadata.json")).items()}
+            device = metadata["AOTI_DEVICE_KEY"]
+        except (ValueError, KeyError, AttributeError, RecursionError) as error:
+            raise FormatError(f"its metadata cannot be read: {error!r}") from None
+        _check_target(device, metadata)
+        wrapper = Wrapper(self._beside(library, ".cpp"))
+        call_spec = wrapper.call_spec()
+        writes = find_writes(wrapper)
+        inputs, symbols = read_inputs(wrapper, device, writes)
+        manifest = Manifest(
+            name=self.label if len(self.libraries) == 1 else f"{self.label}:{name}",
+            device=device,
+            inputs=inputs,
+            outputs=call_spec.results.count_leaves(),
+            symbols=symbols,
+            written={weight: writes[weight] for weight in wrapper.weight_names if weight in writes},
+            cpu_features=re.findall(r"\b[A-Z]\w+", metadata.get("AOTI_CPU_ISA", wrapper.cpu_capability())),
+        )
+        return PackagedModel(library, manifest, call_spec)
+
+
+def _check_target(device: str, metadata: dict[str, str]) -> None:
+    here = f"{sys.platform} on {os.uname().machine}"
+    target = f"{metadata.get('AOTI_PLATFORM', sys.platform)} on {metadata.get('AOTI_MACHINE', os.uname().machine)}"
+    if target != here:
+        raise UnsupportedError(f"it was compiled for {target}, and this is {here}; export it again on such a machine")
+    if device not in ("cpu", "cuda"):
+        raise UnsupportedError(f"it was compiled for the device {device!r}; slimtensor has cpu and cuda")

@@ -1,0 +1,283 @@
+"""Tensor, and the functions that make one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from slimtensor import _indexing, _memory, devices, dtypes
+from slimtensor._native import CData, check, ffi, glue, lib, result_of
+from slimtensor.dtypes import Array, DType
+from slimtensor.errors import InputError
+
+_DLPACK_DEVICES = {devices.CPU: 1, devices.CUDA: 2}
+
+
+class Tensor(glue.BufferExporter):
+    """A strided view of memory on one device. Views share their memory, which lives as long as any of them."""
+
+    __slots__ = ("__weakref__", "_handle")
+    _handle: CData
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("make a Tensor with empty(), asarray(), from_dlpack() or from_blob()")
+
+    @classmethod
+    def from_handle(cls, handle: CData) -> Tensor:
+        """Take ownership of an AtenTensorHandle, given as cffi's pointer or as an address."""
+        if type(handle) is not ffi.CData and not isinstance(handle, int):
+            raise InputError("expected a handle that nothing owns; aoti_torch_new_tensor_handle makes one from another")
+        if not handle:
+            raise InputError("the handle is null")
+        tensor = cls.__new__(cls)
+        tensor._handle = ffi.gc(ffi.cast("AtenTensorHandle", handle), lib.aoti_torch_delete_tensor_object)
+        return tensor
+
+    @property
+    def handle(self) -> CData:
+        """The AtenTensorHandle, borrowed: do not delete it."""
+        return self._handle
+
+    @property
+    def _info(self) -> CData:
+        return result_of("SlimTensorInfo", lib.slim_tensor_info, self._handle)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        info = self._info
+        return tuple(ffi.unpack(info.sizes, info.dim))
+
+    @property
+    def stride(self) -> tuple[int, ...]:
+        """In elements, unlike NumPy's strides."""
+        info = self._info
+        return tuple(ffi.unpack(info.strides, info.dim))
+
+    @property
+    def ndim(self) -> int:
+        return int(self._info.dim)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.from_code(self._info.dtype)
+
+    @property
+    def device(self) -> str:
+        info = self._info
+        return devices.name_of(info.device_type, info.device_index)
+
+    @property
+    def storage_offset(self) -> int:
+        return int(self._info.storage_offset)
+
+    @property
+    def data_ptr(self) -> int:
+        """The address of the first element; 0 if there is none."""
+        return int(ffi.cast("uintptr_t", self._info.data))
+
+    @property
+    def owns_data(self) -> bool:
+        """Whether slimtensor allocated the memory."""
+        return bool(self._info.owns_data)
+
+    @property
+    def read_only(self) -> bool:
+        return bool(self._info.read_only)
+
+    # ---- Views
+
+    def reinterpret(self, shape: Sequence[int], stride: Sequence[int], offset: int = 0) -> Tensor:
+        """A view that starts offset elements after this tensor's first."""
+        return self.as_strided(shape, stride, self.storage_offset + offset)
+
+    def as_strided(self, shape: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+        """A view that starts storage_offset elements into the storage; by default where this tensor does."""
+        sizes, strides = _memory.layout(shape, stride)
+        offset = self.storage_offset if storage_offset is None else storage_offset
+        return _made_by(lib.slim_tensor_as_strided, self._handle, len(sizes), sizes, strides, offset)
+
+    def permute(self, *dims: int | Sequence[int]) -> Tensor:
+        order = _memory.integers(dims[0] if len(dims) == 1 else dims, "dimensions")
+        return _made_by(lib.slim_tensor_permute, self._handle, len(order), order)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """A view if the strides allow one, else a copy. One size may be -1."""
+        sizes = _memory.integers(shape[0] if len(shape) == 1 else shape, "sizes")
+        return _made_by(lib.slim_tensor_reshape, self._handle, len(sizes), sizes)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self.reinterpret(*_indexing.select(self.shape, self.stride, index))
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    # ---- Copies
+
+    def copy_(self, source: object, non_blocking: bool = False) -> Tensor:
+        """Write the elements of any array into this tensor, broadcast and converted."""
+        check(lib.aoti_torch_copy_(self._handle, asarray(source).handle, bool(non_blocking)))
+        return self
+
+    def __setitem__(self, index: Any, source: object) -> None:
+        self[index].copy_(source)
+
+    def clone(self) -> Tensor:
+        """A dense copy that keeps the order of the dimensions in memory."""
+        return _made_by(lib.aoti_torch_clone, self._handle)
+
+    def contiguous(self) -> Tensor:
+        """Copies only if this tensor is not contiguous."""
+        return _made_by(lib.slim_tensor_contiguous, self._handle)
+
+    def to(self, target: object = None, dtype: object = None, *, device: object = None) -> Tensor:
+        """This tensor on another device or with another dtype; target is either. Copies only if one differs."""
+        if str(target).startswith(("cpu", "cuda")) or (target is not None and dtype is not None):
+            device = target
+        elif target is not None:
+            dtype = target
+        code = self._info.dtype if dtype is None else dtypes.code_of(dtype)
+        return _made_by(lib.slim_tensor_to, self._handle, code, *devices.parse(device or self.device))
+
+    def item(self) -> bool | int | float | complex:
+        if self.size != 1:
+            raise InputError(f"item() needs a tensor of one element, got shape {self.shape}")
+        value: bool | int | float | complex = self._printable().numpy().item()
+        return value
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def _printable(self) -> Tensor:
+        return self.to("complex64") if dtypes.name_of(self.dtype) == "complex32" else self
+
+    def __repr__(self) -> str:
+        described = f"shape={self.shape}, stride={self.stride}, dtype={dtypes.name_of(self.dtype)}"
+        values = np.array2string(self._printable().numpy(), separator=", ", prefix="Tensor(", threshold=100)
+        return f"Tensor({values}, {described}, device='{self.device}')"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return asarray, (self.numpy().copy(), None, self.device)
+
+    # ---- Other libraries
+
+    def numpy(self) -> Array:
+        """A view of a host tensor, or a copy of one on a GPU."""
+        handle = result_of("AtenTensorHandle", lib.slim_tensor_to, self._handle, self._info.dtype, devices.CPU, -1)
+        return _memory.array_from(handle, result_of("SlimTensorInfo", lib.slim_tensor_info, handle))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and (self.device != "cpu" or (dtype is not None and dtype != self.dtype)):
+            raise InputError(f"a {self.dtype} tensor on {self.device} cannot become this array without a copy")
+        return self.numpy().astype(self.dtype if dtype is None else dtype, copy=bool(copy))
+
+    def _buffer(self) -> Array:
+        if self.device != "cpu" or self.dtype.isbuiltin != 1:
+            raise BufferError(f"the buffer protocol cannot describe {dtypes.name_of(self.dtype)} on {self.device}")
+        return self.numpy()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        info = self._info
+        return _DLPACK_DEVICES[info.device_type], max(info.device_index, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        tensor = self
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if copy is False or dl_device[0] not in _DLPACK_DEVICES.values():
+                raise BufferError(f"a tensor on {self.device} cannot be exported to DLPack device {tuple(dl_device)}")
+            tensor = self.to("cpu" if dl_device[0] == _DLPACK_DEVICES[devices.CPU] else f"cuda:{dl_device[1]}")
+        elif copy:
+            tensor = self.clone()
+        versioned = max_version is not None and max_version[0] >= 1
+        try:
+            managed = result_of("void*", lib.slim_tensor_to_dlpack, tensor._handle, versioned, tensor is not self)
+        except InputError as error:
+            raise BufferError(str(error)) from None
+        return glue.make_capsule(int(ffi.cast("uintptr_t", managed)), versioned)
+
+
+def _made_by(function: Callable[..., int], *args: object) -> Tensor:
+    return Tensor.from_handle(result_of("AtenTensorHandle", function, *args))
+
+
+def empty(shape: int | Sequence[int], dtype: object = "float32", device: object = "cpu") -> Tensor:
+    """A contiguous tensor that owns uninitialised memory."""
+    return empty_strided(*_memory.layout(shape, None), dtype, device)
+
+
+def empty_strided(
+    shape: Sequence[int], stride: Sequence[int], dtype: object = "float32", device: object = "cpu"
+) -> Tensor:
+    """A tensor that owns uninitialised memory. Strides are in elements."""
+    sizes, strides = _memory.layout(shape, stride)
+    codes = dtypes.code_of(dtype), *devices.parse(device)
+    return _made_by(lib.aoti_torch_empty_strided, len(sizes), sizes, strides, *codes)
+
+
+def from_blob(
+    address: int,
+    shape: Sequence[int],
+    stride: Sequence[int] | None = None,
+    dtype: object = "float32",
+    device: object = "cpu",
+    owner: object = None,
+) -> Tensor:
+    """A tensor over memory that the caller vouches for. It and its views keep owner alive."""
+    if not isinstance(address, (int, np.integer, ffi.CData)) or (isinstance(address, int) and address >> 64):
+        raise InputError(f"expected an address, got {address!r}")
+    return Tensor.from_handle(_memory.wrap(address, shape, stride, dtype, device, owner))
+
+
+def from_dlpack(producer: Any) -> Tensor:
+    """A view of any object with __dlpack__, or of a DLPack capsule."""
+    capsule = producer
+    if hasattr(producer, "__dlpack__"):
+        try:
+            capsule = producer.__dlpack__(max_version=(1, 1))
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = producer.__dlpack__()
+    taken = glue.take_capsule(capsule)
+    if taken is None:
+        raise InputError(f"expected an object with __dlpack__ or an unused DLPack capsule, got {producer!r:.80}")
+    return _made_by(lib.slim_tensor_from_dlpack, ffi.cast("void*", taken[0]), taken[1])
+
+
+def asarray(source: Any, dtype: object = None, device: object = None) -> Tensor:
+    """A tensor over any array or buffer, or with the values of a nested list or number.
+
+    It copies only to change dtype or device, or for what a tensor cannot describe: negative strides, strides that
+    are not whole elements, and the other byte order.
+    """
+    if isinstance(source, Tensor):
+        tensor = source
+    elif hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
+        tensor = from_dlpack(source.detach() if getattr(source, "requires_grad", False) else source)
+    else:
+        try:
+            array = np.asarray(memoryview(source) if isinstance(source, bytes) else source)
+        except ValueError as error:
+            raise InputError(f"this {type(source).__name__} is not an array: {error}") from None
+        if array.dtype.kind in "OUS":
+            raise InputError(f"expected an array of numbers, got {type(source).__name__} with {array.dtype} elements")
+        array = array if _memory.can_wrap(array) else _memory.wrappable_copy(array)
+        tensor = Tensor.from_handle(_memory.wrap_array(array))
+    return tensor if dtype is None and device is None else tensor.to(dtype=dtype, device=device)
