@@ -1,0 +1,1 @@
+"""Benchmarks beside other runtimes. `make bench` runs them all."""

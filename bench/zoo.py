@@ -1,0 +1,97 @@
+"""The benchmarks' models. `python -m bench.zoo NAME FOLDER` writes NAME.pt2, and its inputs as NAME.npz."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import nn
+from torch.export import Dim
+
+from examples.export_minilm import DYNAMIC_SHAPES, Embedder
+
+
+@dataclass
+class Case:
+    module: nn.Module
+    inputs: tuple[torch.Tensor, ...]
+    dynamic_shapes: Any = None
+    strict: bool = False
+
+
+class Call(nn.Module):
+    """Calls a Hugging Face model with the inputs as keywords, and returns one field of its result."""
+
+    def __init__(self, model: nn.Module, keywords: list[str], field: str | None, **fixed: object) -> None:
+        super().__init__()
+        self.model, self.keywords, self.field, self.fixed = model, keywords, field, fixed
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        result = self.model(**{key: inputs[i] for i, key in enumerate(self.keywords)}, **self.fixed)
+        return result if self.field is None else getattr(result, self.field)
+
+
+def pretrained(kind: str, name: str) -> Any:
+    return getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).eval()
+
+
+def tokens(*shape: int) -> torch.Tensor:
+    return torch.randint(1000, 20000, shape)
+
+
+def mlp() -> Case:
+    return Case(nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4)), (torch.randn(8, 16),))
+
+
+def minilm() -> Case:
+    mask = torch.ones(2, 16, dtype=torch.int64)
+    mask[-1, -3:] = 0
+    return Case(Embedder(), (tokens(2, 16), mask), DYNAMIC_SHAPES)
+
+
+def resnet50() -> Case:
+    model = pretrained("ResNetForImageClassification", "microsoft/resnet-50")
+    return Case(Call(model, ["pixel_values"], "logits"), (torch.randn(1, 3, 224, 224),))
+
+
+def distilgpt2() -> Case:
+    call = Call(pretrained("AutoModelForCausalLM", "distilbert/distilgpt2"), ["input_ids"], "logits", use_cache=False)
+    return Case(call, (tokens(1, 8),), (({1: Dim("seq", min=2, max=1023)},),))
+
+
+def whisper_tiny_encoder() -> Case:
+    model = pretrained("WhisperModel", "openai/whisper-tiny").encoder
+    return Case(Call(model, ["input_features"], "last_hidden_state"), (torch.randn(1, 80, 3000),))
+
+
+def smollm2_static_cache() -> Case:
+    from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
+
+    model = pretrained("AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct")
+    sizes = {"batch_size": 1, "max_cache_len": 64}
+    model.generation_config = transformers.GenerationConfig(
+        use_cache=True, cache_implementation="static", cache_config=sizes
+    )
+    call = Call(TorchExportableModuleWithStaticCache(model, **sizes), ["input_ids", "cache_position"], None)
+    # Non-strict export turns the cache into constants, which Inductor refuses to change.
+    return Case(call, (tokens(1, 1), torch.tensor([0])), strict=True)
+
+
+def export(name: str, folder: Path) -> None:
+    torch.manual_seed(0)
+    case: Case = globals()[name]()
+    arrays: dict[str, Any] = {f"model.0.in{i}": tensor.numpy() for i, tensor in enumerate(case.inputs)}
+    np.savez(folder / f"{name}.npz", **arrays)
+    partial = folder / f"{name}.partial.pt2"
+    with torch.no_grad():
+        module = case.module.eval()
+        program = torch.export.export(module, case.inputs, dynamic_shapes=case.dynamic_shapes, strict=case.strict)
+        torch._inductor.aoti_compile_and_package(program, package_path=str(partial))
+    partial.rename(folder / f"{name}.pt2")
+
+
+if __name__ == "__main__":
+    export(sys.argv[1], Path(sys.argv[2]))
