@@ -3,9 +3,9 @@ import random
 import pytest
 import torch
 from operands import FLOATS, assert_rounded_from, assert_same_layout, strided, values
-from shims import call
 
 import slimtensor as st
+from shims import call
 
 SHIM = "cpu__scaled_dot_product_flash_attention_for_cpu"
 reference = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu

@@ -3,9 +3,9 @@ import random
 import pytest
 import torch
 from operands import FLOATS, assert_rounded_from, assert_same_layout, strided, values
-from shims import call, constant
 
 import slimtensor as st
+from shims import call, constant
 
 reference = torch.ops.aten.convolution
 

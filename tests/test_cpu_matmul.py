@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 from operands import FLOATS, INTEGERS, assert_rounded_from, strided, values
-from shims import call, constant
 
 import slimtensor as st
+from shims import call, constant
 from slimtensor.abi import ffi, lib
 
 SIZES = [1, 1, 2, 3, 6, 7, 16, 31, 32, 33, 64, 65, 130]
@@ -106,9 +106,9 @@ def test_lower_instruction_sets(isa):
     if ffi.string(lib.slim_cpu_isa()).decode() in {"portable", isa}:
         pytest.skip("not below this machine's instruction set")
     files = [Path(__file__).with_name(f"test_cpu_{name}.py") for name in ["matmul", "convolution", "attention"]]
-    subprocess.run(
-        [sys.executable, "-m", "pytest", "-qx", *files], env=os.environ | {"SLIMTENSOR_CPU_ISA": isa}, check=True
-    )
+    # Three threads split the work unevenly, and must not spin where there are fewer cores.
+    environment = os.environ | {"SLIMTENSOR_CPU_ISA": isa, "OMP_NUM_THREADS": "3", "OMP_WAIT_POLICY": "passive"}
+    subprocess.run([sys.executable, "-m", "pytest", "-qx", *files], env=environment, check=True)
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ import random
 import pytest
 import torch
 from operands import FLOATS, INTEGERS, assert_same_layout, strided
-from shims import call
 
 import slimtensor as st
+from shims import call
 from slimtensor.abi import lib
 
 
