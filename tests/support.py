@@ -1,0 +1,39 @@
+"""Helpers that several test files share."""
+
+import os
+import subprocess
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+
+import slimtensor
+
+
+def run_python(code, *args, env=None, first=""):
+    """The output of code in a fresh interpreter that has run first, then imported sys, NumPy as np and slimtensor as st."""
+    source = f"{first}\nimport sys\nimport numpy as np\nimport slimtensor as st\n" + textwrap.dedent(code)
+    path = os.pathsep.join([str(Path(slimtensor.__file__).parents[1]), str(Path(__file__).parent)])
+    environment = {**os.environ, "PYTHONPATH": path, **(env or {})}
+    command = [sys.executable, "-c", source, *map(str, args)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, f"status {done.returncode}: {done.stderr[-3000:]}"
+    return done.stdout.strip()
+
+
+def rezip(source, target, suffix="", edit=lambda data: data, compression=zipfile.ZIP_STORED):
+    """Copy an archive, passing the entries that end in suffix through edit. None from it drops one."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", compression, compresslevel=1) as new:
+        for name in old.namelist():
+            data = edit(old.read(name)) if name.endswith(suffix) else old.read(name)
+            if data is not None:
+                new.writestr(name, data)
+    return target
+
+
+def mapped_models():
+    return Path("/proc/self/maps").read_text().count("memfd:slimtensor")
+
+
+def open_descriptors():
+    return len(os.listdir("/proc/self/fd"))
