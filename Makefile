@@ -2,29 +2,61 @@
 CACHE ?= $(or $(SLIMTENSOR_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/slimtensor)
 PYTHON ?= python3
 # Give VENV=folder to use an environment that already has requirements-dev.txt.
-ifndef VENV
-VENV := $(CACHE)/dev
+ifdef VENV
+override VENV := $(abspath $(VENV))
+else
+VENV := $(abspath $(CACHE))/dev
 READY := $(VENV)/ready-$(shell cksum < requirements-dev.txt | cut -d' ' -f1)
 endif
 export PATH := $(VENV)/bin:$(PATH)
-export SLIMTENSOR_CACHE := $(CACHE)
+export SLIMTENSOR_CACHE := $(abspath $(CACHE))
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
 
 JOBS ?= $(shell nproc)
 PY := $(VENV)/bin/python
 NATIVE = $(shell find shims binding cuda tests bench examples -regex '.*\.\(h\|c\|cpp\|cu\|cuh\)' 2>/dev/null)
 FILES ?= $(filter shims/%.cpp cuda/%.cpp binding/%.c,$(NATIVE))
-CMAKE = cmake -G Ninja --log-level=WARNING $(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
+CMAKE = cmake -G Ninja --log-level=WARNING
 
-.PHONY: build test lint tidy format clean
+# A package depends on the exporter, its libraries and the CPU's features.
+DEMO_KEY = $(shell grep -hm1 -E '^(flags|Features)' /proc/cpuinfo \
+  | cat - examples/export_minilm.py requirements-dev.txt | cksum | cut -d' ' -f1)
+DEMO_MODEL = $(SLIMTENSOR_CACHE)/demo/minilm-$(DEMO_KEY)
+DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
-build: $(READY)  # in place: afterwards `import slimtensor` works in this folder
+.PHONY: demo build wheel test bench lint tidy format clean toolchain
+
+demo: wheel
+	@test -f $(DEMO_MODEL)/minilm.pt2 || { echo "==> Exporting MiniLM with torch (once)"; \
+	  $(PY) examples/export_minilm.py $(DEMO_MODEL); }
+	@echo "==> Installing slimtensor and tokenizers in an environment of their own"
+	@test -x $(DEMO_VENV)/bin/python || $(PY) -m venv --clear --without-pip $(DEMO_VENV)
+	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-compile dist/slimtensor-*.whl
+	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-deps --force-reinstall \
+	  dist/slimtensor-*.whl tokenizers
+	@echo "==> Ranking sentences there"
+	@$(DEMO_VENV)/bin/python -I examples/rank_sentences.py $(DEMO_MODEL) $${QUERY:+"$$QUERY"}
+
+build: toolchain  # in place: afterwards `import slimtensor` works in this folder
 	@test -f build/native/build.ninja || $(CMAKE) -S . -B build/native -DPython_EXECUTABLE=$(PY) \
 	  -DCMAKE_INSTALL_PREFIX=$(CURDIR)/slimtensor -DCMAKE_INSTALL_MESSAGE=NEVER
 	@cmake --build build/native -j $(JOBS) --target install
 
+wheel: toolchain
+	@echo "==> Building the wheel in dist/ (a few minutes the first time)"
+	@rm -f dist/slimtensor-*.whl
+	@CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PY) -m pip wheel --quiet --no-deps --no-build-isolation \
+	  -Cbuild-dir=build/wheel -w dist .
+
 test: build
 	$(PY) -m pytest -q
+
+bench: build
+	$(PY) -m bench.models $(BENCH)
+	$(PY) -m bench.startup $(BENCH)
+	$(PY) -m pytest -q bench/test_shims.py
 
 lint: $(READY)
 	$(PY) -m ruff check .
@@ -41,9 +73,20 @@ format: $(READY)
 	$(PY) -m ruff format --quiet .
 
 clean:
-	rm -rf build slimtensor/lib slimtensor/include slimtensor/*.so
+	rm -rf build dist slimtensor/lib slimtensor/include slimtensor/*.so
+
+# CMake's folders hold absolute paths, so they start afresh when the checkout or the environment is another.
+toolchain: $(READY)
+	@command -v $(CXX) > /dev/null || { echo "No C++ compiler ($(CXX)). On Debian or Ubuntu: apt install g++"; exit 1; }
+	@test -x $(PY) || { echo "$(VENV) has no working Python. Delete it, or give another as VENV=folder."; exit 1; }
+	@origin="$(CURDIR) $(VENV) $(realpath $(PY)) $(CMAKE_CXX_COMPILER_LAUNCHER)"; \
+	  test "$$(cat build/origin 2> /dev/null)" = "$$origin" || \
+	  { rm -rf build/native build/wheel; mkdir -p build; echo "$$origin" > build/origin; }
 
 $(READY):
-	$(PYTHON) -m venv $(VENV)
-	$(PY) -m pip install --quiet -r requirements-dev.txt
-	touch $@
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \
+	  { echo "Python 3.10 or later is needed. Name one with PYTHON=python3.12, say."; exit 1; }
+	@echo "==> Installing torch and the build tools in $(VENV) (once; about 6 GB)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(PY) -m pip install --quiet -r requirements-dev.txt
+	@touch $@

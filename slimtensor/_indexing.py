@@ -22,9 +22,7 @@ def select(shape: tuple[int, ...], stride: tuple[int, ...], index: Any) -> tuple
             strides.append(shape[dim] * stride[dim] if dim < len(shape) else 1)
             continue
         if isinstance(part, slice):
-            if part.step is not None and part.step < 1:
-                raise InputError(f"the step of a slice must be positive, got {part.step}")
-            chosen = range(shape[dim])[part]
+            chosen = _range(part, shape[dim])
             sizes.append(len(chosen))
             strides.append(stride[dim] * (chosen.step if len(chosen) > 1 else 1))
             offset += chosen.start * stride[dim]
@@ -32,6 +30,15 @@ def select(shape: tuple[int, ...], stride: tuple[int, ...], index: Any) -> tuple
             offset += _position(part, shape[dim], dim) * stride[dim]
         dim += 1
     return sizes, strides, offset
+
+
+def _range(part: slice, size: int) -> range:
+    try:
+        if part.step is not None and operator.index(part.step) < 1:
+            raise InputError(f"the step of a slice must be positive, got {part.step}")
+        return range(size)[part]
+    except TypeError:
+        raise InputError(f"the bounds and step of a slice must be integers, got {part}") from None
 
 
 def _position(index: Any, size: int, dim: int) -> int:

@@ -34,7 +34,8 @@ def from_code(code: int) -> DType:
     if name.startswith(("bfloat", "float8")):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        dtype: DType = np.dtype(getattr(ml_dtypes, name))
+        return dtype
     return _RECORDS[name] if name in _RECORDS else np.dtype(name)
 
 

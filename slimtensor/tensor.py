@@ -96,12 +96,12 @@ class Tensor(glue.BufferExporter):
 
     def reinterpret(self, shape: Sequence[int], stride: Sequence[int], offset: int = 0) -> Tensor:
         """A view that starts offset elements after this tensor's first."""
-        return self.as_strided(shape, stride, self.storage_offset + offset)
+        return self.as_strided(shape, stride, self.storage_offset + _memory.integers([offset], "offsets")[0])
 
     def as_strided(self, shape: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
         """A view that starts storage_offset elements into the storage; by default where this tensor does."""
         sizes, strides = _memory.layout(shape, stride)
-        offset = self.storage_offset if storage_offset is None else storage_offset
+        (offset,) = _memory.integers([self.storage_offset if storage_offset is None else storage_offset], "offsets")
         return _made_by(lib.slim_tensor_as_strided, self._handle, len(sizes), sizes, strides, offset)
 
     def permute(self, *dims: int | Sequence[int]) -> Tensor:
@@ -269,8 +269,10 @@ def asarray(source: Any, dtype: object = None, device: object = None) -> Tensor:
     """
     if isinstance(source, Tensor):
         tensor = source
+    elif hasattr(source, "resolve_neg"):  # torch defers conjugation and negation, which DLPack cannot express
+        tensor = from_dlpack(source.detach().resolve_conj().resolve_neg())
     elif hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
-        tensor = from_dlpack(source.detach() if getattr(source, "requires_grad", False) else source)
+        tensor = from_dlpack(source)
     else:
         try:
             array = np.asarray(memoryview(source) if isinstance(source, bytes) else source)

@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import slimtensor as st
 
+pytest_plugins = ["installation"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 

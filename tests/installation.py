@@ -1,0 +1,38 @@
+"""Fixtures for testing slimtensor as it is installed. conftest.py makes them available everywhere."""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """A wheel of this checkout. It shares the incremental build of `make wheel`."""
+    folder = tmp_path_factory.mktemp("wheel")
+    options = "--no-deps", "--no-build-isolation", "-Cbuild-dir=build/wheel"
+    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    run(sys.executable, "-m", "pip", "wheel", *options, "-w", folder, ROOT, env=env)
+    (path,) = folder.glob("*.whl")
+    return path
+
+
+@pytest.fixture(scope="session")
+def installed(wheel, tmp_path_factory):
+    """installed(code, *args) runs Python outside the checkout, with only the wheel installed, and gives its output."""
+    folder = tmp_path_factory.mktemp("installed")
+    venv.create(folder, symlinks=True)
+    python = folder / "bin" / "python"
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wheel)
+    return lambda code, *args: run(python, "-I", "-c", code, *args, cwd=folder)
