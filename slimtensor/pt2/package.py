@@ -50,7 +50,7 @@ class Package:
     def model(self, name: str | None) -> PackagedModel:
         if name is None and (len(self.libraries) == 1 or "model" in self.libraries):
             name = "model" if "model" in self.libraries else next(iter(self.libraries))
-        if name not in self.libraries:
+        if name is None or name not in self.libraries:
             raise InputError(f"name must be one of the models of {self.label}, {list(self.libraries)}; got {name!r}")
         with self._naming_file():
             return self._read_model(self.libraries[name], name)
