@@ -13,6 +13,10 @@ export SLIMTENSOR_CACHE := $(abspath $(CACHE))
 export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CCACHE_BASEDIR := $(CURDIR)
+# With one name for the compiler, ccache serves the wheel from the in-place build.
+ifeq ($(origin CXX),default)
+export CXX := c++
+endif
 
 JOBS ?= $(shell nproc)
 PY := $(VENV)/bin/python

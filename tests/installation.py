@@ -22,7 +22,8 @@ def wheel(tmp_path_factory):
     """A wheel of this checkout. It shares the incremental build of `make wheel`."""
     folder = tmp_path_factory.mktemp("wheel")
     options = "--no-deps", "--no-build-isolation", "-Cbuild-dir=build/wheel"
-    env = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env = {"CXX": "c++", "CCACHE_BASEDIR": str(ROOT), **os.environ}  # as in the Makefile
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     run(sys.executable, "-m", "pip", "wheel", *options, "-w", folder, ROOT, env=env)
     (path,) = folder.glob("*.whl")
     return path
