@@ -39,7 +39,7 @@ demo: wheel
 	@test -x $(DEMO_VENV)/bin/python || $(PY) -m venv --clear --without-pip $(DEMO_VENV)
 	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-compile dist/slimtensor-*.whl
 	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-deps --force-reinstall \
-	  dist/slimtensor-*.whl tokenizers
+	  dist/slimtensor-*.whl 'tokenizers==0.23.*'
 	@echo "==> Ranking sentences there"
 	@$(DEMO_VENV)/bin/python -I examples/rank_sentences.py $(DEMO_MODEL) $${QUERY:+"$$QUERY"}
 

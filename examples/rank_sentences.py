@@ -1,4 +1,4 @@
-"""Rank sentences by their similarity to a query. Needs slimtensor and tokenizers, and no torch."""
+"""Rank sentences by their similarity to a query. Needs slimtensor and tokenizers 0.23, and no torch."""
 
 import argparse
 import importlib.util
