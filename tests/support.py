@@ -11,7 +11,7 @@ import slimtensor
 
 
 def run_python(code, *args, env=None, first=""):
-    """The output of code in a fresh interpreter that has run first, then imported sys, NumPy as np and slimtensor as st."""
+    """The output of code in a fresh interpreter that has run first, then imported sys, np and st."""
     source = f"{first}\nimport sys\nimport numpy as np\nimport slimtensor as st\n" + textwrap.dedent(code)
     path = os.pathsep.join([str(Path(slimtensor.__file__).parents[1]), str(Path(__file__).parent)])
     environment = {**os.environ, "PYTHONPATH": path, **(env or {})}
