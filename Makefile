@@ -54,6 +54,11 @@ wheel: toolchain
 	@CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) $(PY) -m pip wheel --quiet --no-deps --no-build-isolation \
 	  -Cbuild-dir=build/wheel -w dist .
 
+cudasim: $(READY)  # stand-ins for NVIDIA's libraries: LD_LIBRARY_PATH=build/cudasim selects them
+	@test -f build/cudasim/build.ninja || $(CMAKE) -S tests/cudasim -B build/cudasim -DVENV=$(VENV) \
+	  $(if $(CUDA_INCLUDE_DIR),-DCUDA_INCLUDE_DIR=$(CUDA_INCLUDE_DIR))
+	@cmake --build build/cudasim -j $(JOBS)
+
 test: build
 	$(PY) -m pytest -q
 

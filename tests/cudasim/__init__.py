@@ -1,0 +1,1 @@
+"""A stand-in for an NVIDIA GPU and its libraries. See docs/simulator.md."""
