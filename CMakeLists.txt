@@ -33,7 +33,8 @@ target_link_libraries(slimtensor PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # nodelete: thread-exit and fork handlers point into the library.
 target_link_options(slimtensor PRIVATE
   "LINKER:-Bsymbolic,--gc-sections,-z,nodelete,--version-script=${PROJECT_SOURCE_DIR}/shims/exports.map")
-include(shims/cpu/kernels.cmake OPTIONAL)
+include(shims/cpu/kernels.cmake)
+include(cuda/cuda.cmake)
 
 # The install prefix is the Python package's folder.
 install(TARGETS slimtensor LIBRARY DESTINATION lib)

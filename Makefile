@@ -19,8 +19,10 @@ export CXX := c++
 endif
 
 JOBS ?= $(shell nproc)
+# The GPUs that an in-place build has machine code for, as 80;90. It has PTX for the rest; a wheel has code for all.
+GPUS ?= 80
 PY := $(VENV)/bin/python
-NATIVE = $(shell find shims binding cuda tests bench examples -regex '.*\.\(h\|c\|cpp\|cu\|cuh\)' 2>/dev/null)
+NATIVE = $(shell find shims binding cuda tests bench examples -regex '.*\.\(h\|hpp\|c\|cpp\|cu\|cuh\)' 2>/dev/null)
 FILES ?= $(filter shims/%.cpp cuda/%.cpp binding/%.c,$(NATIVE))
 CMAKE = cmake -G Ninja --log-level=WARNING
 
@@ -45,7 +47,7 @@ demo: wheel
 
 build: toolchain  # in place: afterwards `import slimtensor` works in this folder
 	@test -f build/native/build.ninja || $(CMAKE) -S . -B build/native -DPython_EXECUTABLE=$(PY) \
-	  -DCMAKE_INSTALL_PREFIX=$(CURDIR)/slimtensor -DCMAKE_INSTALL_MESSAGE=NEVER
+	  -DCMAKE_INSTALL_PREFIX=$(CURDIR)/slimtensor -DCMAKE_INSTALL_MESSAGE=NEVER '-DSLIM_CUDA_ARCHITECTURES=$(GPUS)'
 	@cmake --build build/native -j $(JOBS) --target install
 
 wheel: toolchain
@@ -88,7 +90,7 @@ clean:
 toolchain: $(READY)
 	@command -v $(CXX) > /dev/null || { echo "No C++ compiler ($(CXX)). On Debian or Ubuntu: apt install g++"; exit 1; }
 	@test -x $(PY) || { echo "$(VENV) has no working Python. Delete it, or give another as VENV=folder."; exit 1; }
-	@origin="$(CURDIR) $(VENV) $(realpath $(PY)) $(CMAKE_CXX_COMPILER_LAUNCHER)"; \
+	@origin="$(CURDIR) $(VENV) $(realpath $(PY)) $(CMAKE_CXX_COMPILER_LAUNCHER) $(GPUS)"; \
 	  test "$$(cat build/origin 2> /dev/null)" = "$$origin" || \
 	  { rm -rf build/native build/wheel; mkdir -p build; echo "$$origin" > build/origin; }
 
@@ -98,4 +100,5 @@ $(READY):
 	@echo "==> Installing torch and the build tools in $(VENV) (once; about 6 GB)"
 	@$(PYTHON) -m venv $(VENV)
 	@$(PY) -m pip install --quiet -r requirements-dev.txt
+	@$(PY) binding/nvcc.py > /dev/null 2>&1 || $(PY) -m pip install --quiet $$($(PY) binding/nvcc.py --wheels)
 	@touch $@

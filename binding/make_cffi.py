@@ -19,6 +19,11 @@ __attribute__((constructor)) static void find_shims(void) {
   %s
 }
 """
+# The Python functions that the library calls.
+CALLBACKS = """
+extern "Python" const char* find_library(const char* name);
+extern "Python" void collect_name(void* list, const char* name);
+"""
 
 
 def declarations(compiler: str, includes: str, folder: Path) -> str:
@@ -34,7 +39,7 @@ def main(compiler: str, output: str, *headers: str) -> None:
     source += "".join(f"static __typeof__({name})* own_{name};\n#define {name} (*own_{name})\n" for name in shims)
     source += LOOK_UP % "\n  ".join(f'own_{name} = dlsym(library, "{name}");' for name in shims)
     builder = cffi.FFI()
-    builder.cdef(cdef)
+    builder.cdef(cdef + CALLBACKS)
     builder.set_source("slimtensor._cffi", source)
     with contextlib.redirect_stdout(io.StringIO()):
         builder.emit_c_code(output)

@@ -1,6 +1,6 @@
 """Run AOTInductor models with no PyTorch installed."""
 
-from slimtensor import abi
+from slimtensor import abi, cuda
 from slimtensor._native import include_dir, library_path
 from slimtensor.errors import (
     DeviceError,
@@ -33,6 +33,7 @@ __all__ = [
     "UnsupportedError",
     "abi",
     "asarray",
+    "cuda",
     "empty",
     "empty_cache",
     "empty_strided",

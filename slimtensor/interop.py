@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slimtensor import _memory
+from slimtensor import _memory, cuda
 from slimtensor.dtypes import Array
 from slimtensor.errors import InputError
 from slimtensor.signature import InputSpec
@@ -36,6 +36,7 @@ class Arguments:
         if len(values) != len(specs):
             raise InputError(f"{name} takes {len(specs)} tensor{'s' * (len(specs) != 1)}, got {len(values)}")
         self._copies: list[tuple[Array, Array]] = []
+        self._gpu_copies: list[tuple[Any, Any]] = []
         self.tensors = []
         for index, (spec, value) in enumerate(zip(specs, values, strict=True)):
             try:
@@ -50,6 +51,8 @@ class Arguments:
                 self._copies.append((value, copy))
             copy.flags.writeable = value.flags.writeable
             return asarray(copy)
+        if not isinstance(value, (np.ndarray, memoryview)) and min(getattr(value, "strides", None) or [0]) < 0:
+            value = self._forward_copy(value)
         if isinstance(value, (list, tuple, int, float, complex, np.generic)):
             copy = np.array(value)
             # Python's numbers have no dtype of their own: [1, 2] will do for floats.
@@ -59,7 +62,16 @@ class Arguments:
             return asarray(copy)
         return asarray(value)
 
+    def _forward_copy(self, array: Any) -> Any:
+        """A GPU array with negative strides is copied by its own library."""
+        copy = array.copy()
+        self._gpu_copies.append((array, copy))
+        return copy
+
     def write_back(self) -> None:
+        for gpu_array, gpu_copy in self._gpu_copies:
+            cuda.synchronize(asarray(gpu_copy).device)
+            gpu_array[...] = gpu_copy
         for array, copy in self._copies:
             if copy.tobytes() != _memory.wrappable_copy(array).tobytes():
                 array[...] = copy

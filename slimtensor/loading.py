@@ -1,10 +1,9 @@
 """load()."""
 
-from slimtensor import devices, files
-from slimtensor.errors import DeviceError, InputError, UnsupportedError
+from slimtensor import files
+from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.model import Model
 from slimtensor.pt2.package import Package
-from slimtensor.runner import Runner
 
 _MOST_INSTANCES = 1024
 
@@ -29,7 +28,4 @@ def load(
         raise UnsupportedError("weights can only come from the package")
     file, label = files.open_source(source)
     with file, Package(file, label) as package:
-        model = package.model(name)
-        if device is not None and devices.parse(device)[0] != devices.parse(model.manifest.device)[0]:
-            raise DeviceError(f"{label} was compiled for {model.manifest.device}, and cannot run on {device}")
-        return Model(Runner(model.manifest, package.archive.range_of(model.library), instances), model.call_spec)
+        return package.load(name, device, instances)

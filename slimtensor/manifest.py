@@ -40,12 +40,14 @@ class Manifest(NamedTuple):
     symbols: dict[str, Expression]  # each may use those before it
     written: dict[str, bool]  # by a weight's name in the library, where it is known whether the model writes it
     cpu_features: list[str]
+    gpu: str = ""  # what its kernels were compiled for, such as sm_80
 
     def text(self) -> str:
         symbols = list(self.symbols)
         name = "".join(letter if letter.isprintable() else "?" for letter in self.name)
         lines = ["slimtensor-manifest 1", f"name {name}", f"device {self.device}", f"outputs {self.outputs}"]
         lines += [f"cpu-feature {feature}" for feature in self.cpu_features]
+        lines += [f"gpu {self.gpu}"] if self.gpu else []
         for symbol, value in self.symbols.items():
             source = next((leaf.input for leaf in leaves(value) if isinstance(leaf, Size)), 0)
             lines.append(f"symbol {symbol} {source} {postfix(value, symbols)}")

@@ -1,14 +1,14 @@
 """One compiled library, loaded by the native runner."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from slimtensor import _memory, devices, dtypes
-from slimtensor._native import CData, check, ffi, lib, result_of
+from slimtensor._native import CData, check, ffi, lib, result_of, text_of
 from slimtensor.dtypes import Array
-from slimtensor.errors import InputError
+from slimtensor.errors import DeviceError, InputError
 from slimtensor.files import FileRange
 from slimtensor.manifest import Manifest
 from slimtensor.tensor import Tensor
@@ -16,11 +16,45 @@ from slimtensor.tensor import Tensor
 _MOST_DESCRIPTIONS = 256
 
 
+def _named(values: Mapping[str, object]) -> list[tuple[CData, object]]:
+    return [(ffi.new("char[]", name.encode()), value) for name, value in values.items()]
+
+
+@ffi.def_extern()  # type: ignore[untyped-decorator]
+def collect_name(names: CData, name: CData) -> None:
+    ffi.from_handle(names).append(text_of(name))
+
+
 class Runner:
-    def __init__(self, manifest: Manifest, library: FileRange, instances: int = 1) -> None:
-        text = ffi.new("char[]", manifest.text().encode())
-        fields = {"library": library, "manifest": text, "instances": instances}
-        source = ffi.new("SlimModelSource*", {"struct_size": ffi.sizeof("SlimModelSource"), **fields})
+    def __init__(
+        self,
+        manifest: Manifest,
+        library: FileRange,
+        instances: int = 1,
+        *,
+        device: object = None,
+        cubins: Mapping[str, FileRange] | None = None,
+        blob: FileRange | None = None,
+        weights: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        """blob or weights serve a library that holds none. Those tensors are shared, and their shapes trusted."""
+        device_type, index = devices.parse(manifest.device if device is None else device)
+        if device_type != devices.parse(manifest.device)[0]:
+            raise DeviceError(f"{manifest.name} was compiled for {manifest.device}, and cannot run on {device}")
+        files, tensors = _named(cubins or {}), _named({name: t.handle for name, t in (weights or {}).items()})
+        fields = {
+            "struct_size": ffi.sizeof("SlimModelSource"),
+            "library": library,
+            "manifest": ffi.new("char[]", manifest.text().encode()),
+            "instances": instances,
+            "device_index": index,
+            "cubins": ffi.new("SlimNamedFile[]", files),
+            "num_cubins": len(files),
+            "blob": blob or (0, 0, 0),
+            "weights": ffi.new("SlimNamedTensor[]", tensors),
+            "num_weights": len(tensors),
+        }
+        source = ffi.new("SlimModelSource*", fields)
         self._model = ffi.gc(result_of("SlimModel*", lib.slim_model_create, source), lib.slim_model_delete)
         info = result_of("SlimModelInfo", lib.slim_model_info, self._model)
         self.manifest = manifest
@@ -62,6 +96,18 @@ class Runner:
             self._descriptions.clear()
         described = self._descriptions[key] = ffi.new("SlimTensorInfo[]", fields), sizes
         return described
+
+    def weight_names(self) -> list[str]:
+        names: list[str] = []
+        check(lib.slim_model_list_weights(self._model, lib.collect_name, ffi.new_handle(names)))
+        return names
+
+    def read_weight(self, name: str) -> Tensor:
+        return Tensor.from_handle(result_of("AtenTensorHandle", lib.slim_model_read_weight, self._model, name.encode()))
+
+    def update_weights(self, weights: Mapping[str, Tensor]) -> None:
+        tensors = _named({name: tensor.handle for name, tensor in weights.items()})
+        check(lib.slim_model_update_weights(self._model, tensors, len(tensors)))
 
     def close(self) -> None:
         check(lib.slim_model_close(self._model))

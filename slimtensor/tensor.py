@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from slimtensor import _indexing, _memory, devices, dtypes
+from slimtensor import _indexing, _memory, cuda, devices, dtypes
 from slimtensor._native import CData, check, ffi, glue, lib, result_of
 from slimtensor.dtypes import Array, DType
 from slimtensor.errors import InputError
 
 _DLPACK_DEVICES = {devices.CPU: 1, devices.CUDA: 2}
+_DLPACK_GPU_MEMORY = (2, 13)  # plain and managed
 
 
 class Tensor(glue.BufferExporter):
@@ -188,6 +189,29 @@ class Tensor(glue.BufferExporter):
             raise BufferError(f"the buffer protocol cannot describe {dtypes.name_of(self.dtype)} on {self.device}")
         return self.numpy()
 
+    def record_stream(self, stream: object) -> None:
+        """Say that other code uses this tensor on another stream, so that its memory is not reused too early."""
+        check(
+            lib.slim_cuda_record_stream(self._handle, ffi.cast("void*", cuda.Stream.wrap(stream, self.device).handle))
+        )
+
+    def _hand_to(self, consumer: cuda.Stream) -> None:
+        consumer.wait_stream(cuda.current_stream(self.device))
+        self.record_stream(consumer)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device == "cpu":
+            raise AttributeError("a tensor on the cpu has no __cuda_array_interface__")
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self.data_ptr, self.read_only),
+            "strides": tuple(step * self.dtype.itemsize for step in self.stride),
+            "stream": cuda.current_stream(self.device).exchanged,
+        }
+
     def __dlpack_device__(self) -> tuple[int, int]:
         info = self._info
         return _DLPACK_DEVICES[info.device_type], max(info.device_index, 0)
@@ -207,6 +231,8 @@ class Tensor(glue.BufferExporter):
             tensor = self.to("cpu" if dl_device[0] == _DLPACK_DEVICES[devices.CPU] else f"cuda:{dl_device[1]}")
         elif copy:
             tensor = self.clone()
+        if tensor.device != "cpu" and stream != -1:
+            tensor._hand_to(cuda.Stream.wrap(stream or 0, tensor.device))
         versioned = max_version is not None and max_version[0] >= 1
         try:
             managed = result_of("void*", lib.slim_tensor_to_dlpack, tensor._handle, versioned, tensor is not self)
@@ -219,18 +245,31 @@ def _made_by(function: Callable[..., int], *args: object) -> Tensor:
     return Tensor.from_handle(result_of("AtenTensorHandle", function, *args))
 
 
-def empty(shape: int | Sequence[int], dtype: object = "float32", device: object = "cpu") -> Tensor:
+def empty(
+    shape: int | Sequence[int], dtype: object = "float32", device: object = "cpu", *, pinned: bool = False
+) -> Tensor:
     """A contiguous tensor that owns uninitialised memory."""
-    return empty_strided(*_memory.layout(shape, None), dtype, device)
+    return empty_strided(*_memory.layout(shape, None), dtype, device, pinned=pinned)
 
 
 def empty_strided(
-    shape: Sequence[int], stride: Sequence[int], dtype: object = "float32", device: object = "cpu"
+    shape: Sequence[int],
+    stride: Sequence[int],
+    dtype: object = "float32",
+    device: object = "cpu",
+    *,
+    pinned: bool = False,
 ) -> Tensor:
-    """A tensor that owns uninitialised memory. Strides are in elements."""
+    """A tensor that owns uninitialised memory. Strides are in elements. A GPU can copy pinned memory by itself."""
     sizes, strides = _memory.layout(shape, stride)
     codes = dtypes.code_of(dtype), *devices.parse(device)
-    return _made_by(lib.aoti_torch_empty_strided, len(sizes), sizes, strides, *codes)
+    return _made_by(
+        lib.aoti_torch_empty_strided_pinned if pinned else lib.aoti_torch_empty_strided,
+        len(sizes),
+        sizes,
+        strides,
+        *codes,
+    )
 
 
 def from_blob(
@@ -247,15 +286,37 @@ def from_blob(
     return Tensor.from_handle(_memory.wrap(address, shape, stride, dtype, device, owner))
 
 
+def _capsule_of(producer: Any) -> object:
+    """For a GPU array, the producer makes our current stream wait for its own."""
+
+    def ask(**stream: int) -> object:
+        try:
+            return producer.__dlpack__(max_version=(1, 1), **stream)
+        except TypeError:  # a producer from before DLPack 1.0
+            return producer.__dlpack__(**stream)
+
+    kind, index = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (None, 0)
+    if kind not in _DLPACK_GPU_MEMORY:
+        return ask()
+    with cuda.device(index):  # torch and CuPy export only from their current device
+        return ask(stream=cuda.current_stream().exchanged)
+
+
+def _from_cuda_array(producer: Any) -> Tensor:
+    interface = producer.__cuda_array_interface__
+    dtype, (address, read_only), steps = np.dtype(interface["typestr"]), interface["data"], interface.get("strides")
+    if interface.get("mask") is not None or any(step % dtype.itemsize for step in steps or ()):
+        raise InputError("a GPU array cannot have a mask, or strides that are not whole elements")
+    device = cuda.device_of(address) if address else f"cuda:{cuda.current_device()}"
+    if interface.get("stream") is not None:
+        cuda.current_stream(device).wait_stream(cuda.Stream.wrap(interface["stream"], device))
+    stride = steps and [step // dtype.itemsize for step in steps]
+    return Tensor.from_handle(_memory.wrap(address, interface["shape"], stride, dtype, device, producer, read_only))
+
+
 def from_dlpack(producer: Any) -> Tensor:
     """A view of any object with __dlpack__, or of a DLPack capsule."""
-    capsule = producer
-    if hasattr(producer, "__dlpack__"):
-        try:
-            capsule = producer.__dlpack__(max_version=(1, 1))
-        except TypeError:  # a producer from before DLPack 1.0
-            capsule = producer.__dlpack__()
-    taken = glue.take_capsule(capsule)
+    taken = glue.take_capsule(_capsule_of(producer) if hasattr(producer, "__dlpack__") else producer)
     if taken is None:
         raise InputError(f"expected an object with __dlpack__ or an unused DLPack capsule, got {producer!r:.80}")
     return _made_by(lib.slim_tensor_from_dlpack, ffi.cast("void*", taken[0]), taken[1])
@@ -273,6 +334,8 @@ def asarray(source: Any, dtype: object = None, device: object = None) -> Tensor:
         tensor = from_dlpack(source.detach().resolve_conj().resolve_neg())
     elif hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
         tensor = from_dlpack(source)
+    elif hasattr(source, "__cuda_array_interface__"):
+        tensor = _from_cuda_array(source)
     else:
         try:
             array = np.asarray(memoryview(source) if isinstance(source, bytes) else source)

@@ -21,6 +21,31 @@ std::span<T> list_of(T* items, size_t count, const char* what) {
   return {items, count};
 }
 
+runner::FileRange range_of(const SlimFileRange& range) { return {range.fd, range.offset, range.size}; }
+
+std::vector<runner::NamedTensor> tensors_of(const SlimNamedTensor* weights, size_t count) {
+  std::vector<runner::NamedTensor> result;
+  for (const SlimNamedTensor& weight : list_of(weights, count, "weights")) {
+    result.push_back({&deref(weight.name, "a weight's name"), unwrap(weight.tensor)});
+  }
+  return result;
+}
+
+runner::ModelSource source_of(const SlimModelSource& given) {
+  require(given.struct_size == sizeof(SlimModelSource), "struct_size is not that of a known SlimModelSource");
+  runner::ModelSource source;
+  source.library = range_of(given.library);
+  source.manifest = &deref(given.manifest, "the manifest");
+  source.instances = given.instances == 0 ? 1 : given.instances;
+  source.device_index = given.device_index;
+  for (const SlimNamedFile& cubin : list_of(given.cubins, given.num_cubins, "cubins")) {
+    source.cubins.emplace_back(&deref(cubin.name, "a cubin's name"), range_of(cubin.range));
+  }
+  source.blob = range_of(given.blob);
+  source.weights = tensors_of(given.weights, given.num_weights);
+  return source;
+}
+
 // Runs the model on input(0) to input(count - 1), and gives each output to deliver(i, handle) once none can fail.
 template <class Input, class Deliver>
 void run(runner::Model& model, size_t count, const Input& input, size_t slots, bool to_host, const Deliver& deliver) {
@@ -46,11 +71,7 @@ void run(runner::Model& model, size_t count, const Input& input, size_t slots, b
 AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model) {
   return guarded([&] {
     SlimModel*& slot = deref(model);
-    const SlimModelSource& given = deref(source, "the source");
-    require(given.struct_size == sizeof(SlimModelSource), "struct_size is not that of a known SlimModelSource");
-    slot = new SlimModel({{given.library.fd, given.library.offset, given.library.size},
-                          &deref(given.manifest, "the manifest"),
-                          given.instances == 0 ? 1 : given.instances});
+    slot = new SlimModel(source_of(deref(source, "the source")));
   });
 }
 
@@ -98,4 +119,22 @@ AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inp
       slots[i] = {handle, handle != nullptr ? info_of(handle->tensor) : SlimTensorInfo{}};
     });
   });
+}
+
+AOTITorchError slim_model_list_weights(SlimModel* model, void (*visit)(void* context, const char* name),
+                                       void* context) {
+  return guarded([&] {
+    require(visit != nullptr, "the function to call is null");
+    for (const std::string& name : model_of(model).weight_names()) {
+      visit(context, name.c_str());
+    }
+  });
+}
+
+AOTITorchError slim_model_read_weight(SlimModel* model, const char* name, AtenTensorHandle* result) {
+  return returning(result, [&] { return model_of(model).read_weight(&deref(name, "the weight's name")); });
+}
+
+AOTITorchError slim_model_update_weights(SlimModel* model, const SlimNamedTensor* weights, size_t count) {
+  return guarded([&] { model_of(model).update_weights(tensors_of(weights, count)); });
 }

@@ -15,16 +15,6 @@ AOTITorchError aoti_torch_empty_strided(int64_t ndim, const int64_t* sizes, cons
   });
 }
 
-AOTITorchError aoti_torch_empty_strided_pinned(int64_t ndim, const int64_t* sizes, const int64_t* strides,
-                                               int32_t dtype, int32_t device_type, int32_t /*device_index*/,
-                                               AtenTensorHandle* result) {
-  return returning(result, [&] {
-    require(device_type == aoti_torch_device_type_cpu(), "only CPU memory can be pinned, got device type ",
-            device_type);
-    return empty_strided(ints(sizes, ndim), ints(strides, ndim), dtype_from_code(dtype), kCpu);
-  });
-}
-
 AOTITorchError aoti_torch_create_tensor_from_blob(void* data, int64_t ndim, const int64_t* sizes,
                                                   const int64_t* strides, int64_t storage_offset, int32_t dtype,
                                                   int32_t device_type, int32_t device_index, AtenTensorHandle* result) {

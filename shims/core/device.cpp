@@ -3,7 +3,7 @@
 #include <array>
 #include <atomic>
 
-#include "core/error.h"
+#include "core/tensor.h"
 
 namespace slim {
 namespace {
@@ -29,6 +29,11 @@ T& lookup(const Registry<T>& registry, DeviceType type) {
 
 std::string to_text(Device device) {
   return device.index < 0 ? type_name(device.type) : concat(type_name(device.type), ":", int{device.index});
+}
+
+void DeviceBackend::run_model(int /*index*/, std::span<const SlimTensor> /*inputs*/,
+                              const std::function<void(void*)>& body) {
+  body(nullptr);
 }
 
 void register_allocator(DeviceType type, DeviceAllocator* allocator) noexcept {

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -53,6 +55,15 @@ class DeviceBackend {
   virtual void copy(const SlimTensor& dst, const SlimTensor& src, bool non_blocking) = 0;
   // `dst` is non-overlapping and dense, and has elements.
   virtual void zero(const SlimTensor& dst) = 0;
+
+  // The rest is for the runner, and the defaults suit the CPU.
+  // Calls body(stream) with the device current, and keeps the inputs alive until the work that it queued is done.
+  virtual void run_model(int index, std::span<const SlimTensor> inputs, const std::function<void(void*)>& body);
+  virtual void synchronize(int /*index*/) {}
+  // A function of the device's own libraries that a model imports, or null.
+  virtual const void* find_symbol(const char* /*name*/) { return nullptr; }
+  // Throws if the device cannot run a compiled image of kernels, which the message calls `what`.
+  virtual void require_runnable(int /*index*/, const void* /*image*/, std::string_view /*what*/) {}
 
  protected:
   ~DeviceBackend() = default;

@@ -52,6 +52,14 @@ SlimTensor expand(const SlimTensor& self, IntSpan sizes) {
   return reinterpret(self, sizes, strides, 0);
 }
 
+SlimTensor without_broadcasts(const SlimTensor& self, IntSpan layout) {
+  Dims sizes = self.sizes();
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    sizes[d] = layout[d] == 0 ? std::min<int64_t>(sizes[d], 1) : sizes[d];
+  }
+  return reinterpret(self, sizes, self.strides(), 0);
+}
+
 SlimTensor narrow(const SlimTensor& self, int64_t dim, int64_t start, int64_t length) {
   dim = existing_dim(dim, self.dim());
   require(start >= 0 && length >= 0 && start <= self.size(dim) - length, length, " elements from ", start,

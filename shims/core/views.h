@@ -24,6 +24,8 @@ SlimTensor permute(const SlimTensor& self, IntSpan order);
 SlimTensor transpose(const SlimTensor& self, int64_t dim0, int64_t dim1);
 // Broadcasts to `sizes`, with stride 0 in each dimension that is added or grown.
 SlimTensor expand(const SlimTensor& self, IntSpan sizes);
+// Keeps one element of each dimension in which `layout`, a list of strides, is 0.
+SlimTensor without_broadcasts(const SlimTensor& self, IntSpan layout);
 SlimTensor narrow(const SlimTensor& self, int64_t dim, int64_t start, int64_t length);
 SlimTensor unsqueeze(const SlimTensor& self, int64_t dim);
 // Drops `dim`, keeping its element `index`.

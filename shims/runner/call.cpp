@@ -38,8 +38,8 @@ std::string_view cause_in(std::string_view printed) {
 
 constinit thread_local Call* Call::current_ = nullptr;
 
-Call::Call(WeightLoader* loader)
-    : outer_(current_), loader_(loader), threads_(cpu::num_threads()), errors_before_(last_error().count) {
+Call::Call(const Surroundings& surroundings)
+    : outer_(current_), surroundings_(surroundings), threads_(cpu::num_threads()), errors_before_(last_error().count) {
   current_ = this;
 }
 

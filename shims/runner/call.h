@@ -1,6 +1,7 @@
 // One call into a model's code, and what that code reports while it runs.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <ostream>
 #include <string>
@@ -11,10 +12,16 @@ namespace slim::runner {
 
 class WeightLoader;
 
+// What a model's imports need to know of it.
+struct Surroundings {
+  std::map<std::string, std::string, std::less<>> cubins;  // by file name
+  WeightLoader* loader = nullptr;                          // while its weights load
+};
+
 // Lives on the calling thread's stack, where the functions that the model imports can find it.
 class Call {
  public:
-  explicit Call(WeightLoader* loader = nullptr);
+  explicit Call(const Surroundings& surroundings);
   ~Call() { current_ = outer_; }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -24,7 +31,8 @@ class Call {
   static std::ostream& error_stream();
 
   int threads() const { return threads_; }
-  WeightLoader* loader() const { return loader_; }
+  const Surroundings& surroundings() const { return surroundings_; }
+  static WeightLoader* loader() { return current_ != nullptr ? current_->surroundings_.loader : nullptr; }
   bool failed() const { return failure_.has_value(); }
   // Notes a failure that cannot be thrown where it happened. The first one stands.
   void set_failure(const char* message) noexcept;
@@ -35,7 +43,7 @@ class Call {
  private:
   static constinit thread_local Call* current_;
   Call* outer_;
-  WeightLoader* loader_;
+  const Surroundings& surroundings_;
   int threads_;
   uint64_t errors_before_;
   std::optional<std::string> failure_;

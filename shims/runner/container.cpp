@@ -1,7 +1,9 @@
 #include "runner/container.h"
 
+#include <unordered_map>
+
+#include "core/copy.h"
 #include "core/packed.h"
-#include "runner/call.h"
 #include "runner/cpu_features.h"
 
 namespace slim::runner {
@@ -11,89 +13,187 @@ constexpr int32_t kParameter = 1;  // of the container's ConstantType
 
 }  // namespace
 
-Container::Container(const ModelSource& source, const Manifest& manifest, Device device)
-    : instances_(source.instances), file_(source.library.fd) {
-  const StorageRef file = map_range(source.library);
-  require_cpu_features(manifest.cpu_features);
-  const ContainerApi& api = library_.emplace(*file).api();
-  WeightLoader loader(file);
-  {
-    Call call(&loader);
-    ContainerApi::Container created = nullptr;
-    call.finish(api.create(&created, instances_, to_text(device).c_str(), nullptr));
-    handle_ = {created, {&api}};
-  }
-  check_counts(manifest);
-  name_weights(manifest, loader.finish());
-  if (instances_ > 1) {
-    check_stateless();
-  }
-  if (std::ranges::none_of(weights_, &Weight::file_backed)) {
-    file_.reset();
-  }
+template <class Function, class... Arguments>
+void Container::call(Function* function, Arguments... arguments) const {
+  Call call(surroundings_);
+  call.finish(function(handle_.get(), arguments...));
 }
 
-size_t Container::count(int32_t (*counter)(ContainerApi::Container, size_t*)) const {
-  size_t result = 0;
-  Call call;
-  call.finish(counter(handle_.get(), &result));
-  return result;
-}
-
-template <class T>
-T Container::property(ContainerApi::Property<T>* getter, size_t index) const {
+template <class T, class Function, class... Arguments>
+T Container::ask(Function* function, Arguments... arguments) const {
   T result{};
-  Call call;
-  call.finish(getter(handle_.get(), index, &result));
+  call(function, arguments..., &result);
   return result;
+}
+
+Container::Container(const ModelSource& source, const Manifest& manifest, Device device)
+    : device_(device), backend_(backend_for(device.type)), instances_(source.instances) {
+  const StorageRef mapping = map_range(source.library);
+  require_cpu_features(manifest.cpu_features);
+  library_.emplace(*mapping, device);
+  read_kernels(source, manifest);
+  std::vector<Weight> loaded = load_weights(source.library, mapping, [&] {
+    Call call(surroundings_);
+    ContainerApi::Container created = nullptr;
+    call.finish(api().create(&created, instances_, to_text(device).c_str(), nullptr));
+    handle_.reset(created);
+  });
+  check_counts(manifest);
+  name_weights(manifest, loaded.empty() && source.blob.size != 0 ? load_blob(source.blob) : loaded);
+  stateful_ = weights_.state() != nullptr;
+  if (stateful_ && instances_ > 1) {
+    fail(ErrorKind::Unsupported, "it cannot have ", instances_, " instances: they would share the buffer '",
+         weights_.state()->original_name, "', which a call may change. Load it once for each state that you want");
+  }
+  lend(weights_.share(source.weights, device));
+  settle();
+}
+
+// Work that is still queued uses the weights and kernels that go now.
+void Container::Destroy::operator()(ContainerApi::Container handle) const noexcept {
+  try {
+    owner->backend_.synchronize(owner->device_.index);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device is lost, and nothing runs on it
+  }
+  try {
+    owner->on_device([&](void*) {
+      const Call quiet(owner->surroundings_);
+      owner->api().destroy(std::exchange(handle, nullptr));
+    });
+  } catch (const std::exception&) {
+    if (handle != nullptr) {
+      owner->api().destroy(handle);
+    }
+  }
+}
+
+void Container::read_kernels(const ModelSource& source, const Manifest& manifest) {
+  for (const auto& [name, range] : source.cubins) {
+    const StorageRef cubin = map_range(range);
+    surroundings_.cubins[name].assign(reinterpret_cast<const char*>(cubin->data()), cubin->nbytes());
+  }
+  // Kernels load on first use. All are compiled alike, so one tells now whether they can.
+  const std::string embedded = library_->take_kernel_sample();
+  const std::string& sample =
+      embedded.empty() && !source.cubins.empty() ? surroundings_.cubins.begin()->second : embedded;
+  if (!sample.empty()) {
+    backend_.require_runnable(device_.index, sample.data(),
+                              manifest.gpu.empty() ? "its kernels" : concat("its kernels for ", manifest.gpu));
+  }
+}
+
+std::vector<Weight> Container::load_weights(const FileRange& file, const StorageRef& mapping,
+                                            const std::function<void()>& load) {
+  WeightLoader loader(mapping);
+  surroundings_.loader = &loader;
+  const auto forget = [](Surroundings* surroundings) { surroundings->loader = nullptr; };
+  const std::unique_ptr<Surroundings, decltype(forget)> while_loading(&surroundings_, forget);
+  on_device([&](void*) { load(); });
+  std::vector<Weight> loaded = loader.finish();
+  if (std::ranges::any_of(loaded, &Weight::file_backed)) {
+    file_.emplace(file.fd);
+  }
+  return loaded;
+}
+
+std::vector<Weight> Container::load_blob(const FileRange& blob) {
+  if (api().load_blob == nullptr || api().blob_size == nullptr) {
+    fail(ErrorKind::Unsupported, "its library cannot load a blob of weights");
+  }
+  if (const auto needed = ask<uint64_t>(api().blob_size); blob.size < needed) {
+    fail(ErrorKind::Format, "its blob of weights has ", blob.size, " bytes, and should have ", needed);
+  }
+  const StorageRef mapping = map_range(blob);
+  return load_weights(blob, mapping, [&] { call(api().load_blob, mapping->data()); });
 }
 
 void Container::check_counts(const Manifest& manifest) const {
-  const size_t inputs = count(library_->api().count_inputs);
+  const auto inputs = ask<size_t>(api().count_inputs);
   if (inputs != manifest.inputs.size()) {
     fail(ErrorKind::Format, "its library takes ", inputs, " inputs, but ", manifest.inputs.size(), " are described");
   }
-  const size_t outputs = count(library_->api().count_outputs);
+  const auto outputs = ask<size_t>(api().count_outputs);
   if (std::cmp_not_equal(outputs, manifest.outputs)) {
     fail(ErrorKind::Unsupported, "its library gives ", outputs, " outputs, but its call spec has ", manifest.outputs,
          ". A model that changes a Parameter is compiled so; make that a buffer and export it again");
   }
 }
 
-void Container::name_weights(const Manifest& manifest, std::vector<Weight> loaded) {
-  const ContainerApi& api = library_->api();
-  const size_t total = count(api.count_weights);
+void Container::name_weights(const Manifest& manifest, const std::vector<Weight>& loaded) {
+  const auto total = ask<size_t>(api().count_weights);
   for (size_t i = 0; i < total; ++i) {
-    if (property(api.weight_is_folded, i)) {
+    if (ask<bool>(api().weight_is_folded, i)) {
+      folds_ = true;
       continue;
     }
-    if (weights_.size() == loaded.size()) {
-      fail(ErrorKind::Unsupported, "its weights are not in its library");
-    }
-    NamedWeight weight{loaded[weights_.size()], property(api.weight_name, i), property(api.weight_original_name, i)};
+    const size_t position = weights_.all.size();
+    NamedWeight weight{position < loaded.size() ? loaded[position] : Weight{}, ask<const char*>(api().weight_name, i),
+                       ask<const char*>(api().weight_original_name, i), false, nullptr};
     const auto known = manifest.written.find(weight.name);
-    weight.written = known != manifest.written.end() ? known->second : property(api.weight_type, i) != kParameter;
-    if (!weight.written) {
+    weight.written = known != manifest.written.end() ? known->second : ask<int32_t>(api().weight_type, i) != kParameter;
+    if (weight.tensor.defined() && !weight.written) {
       weight.tensor.storage()->set_packed_copies(std::make_unique<PackedCopies>(weight.file_backed));
     }
-    weights_.push_back(std::move(weight));
+    weights_.all.push_back(std::move(weight));
   }
 }
 
-void Container::check_stateless() const {
-  if (const auto state = std::ranges::find_if(weights_, &NamedWeight::written); state != weights_.end()) {
-    fail(ErrorKind::Unsupported, "it cannot have ", instances_, " instances: they would share the buffer '",
-         state->original_name, "', which a call may change. Load it once for each state that you want");
+void Container::lend(std::vector<Replacement> replacements) {
+  if (replacements.empty()) {
+    return;
+  }
+  std::unordered_map<std::string, AtenTensorHandle> handles;
+  for (const auto& [weight, handle] : replacements) {
+    handles.emplace(weight->name, handle.get());
+  }
+  on_device([&](void*) { call(api().bind_weights, &handles, false, false); });
+  for (auto& [weight, handle] : replacements) {
+    weight->tensor = handle->tensor;
+    weight->file_backed = false;
+    weight->lent = std::move(handle);
   }
 }
 
-void Container::run(std::span<AtenTensorHandle> inputs, std::span<AtenTensorHandle> outputs) {
+// Makes the weights ready for a call on any stream.
+void Container::settle() {
+  if (folds_) {
+    backend_.synchronize(device_.index);
+    on_device([&](void* stream) { call(api().fold_weights, false, stream, nullptr); });
+  }
+  backend_.synchronize(device_.index);
+}
+
+void Container::check_file() const {
   if (file_ && file_->changed()) {
     fail(ErrorKind::Run, "its file, which holds its weights, was overwritten; load it again");
   }
-  ContainerApi::Run* run = instances_ == 1 ? library_->api().run_alone : library_->api().run;
-  Call call;
-  call.finish(run(handle_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), nullptr, nullptr));
+}
+
+SlimTensor Container::read_weight(std::string_view name) const {
+  check_file();
+  backend_.synchronize(device_.index);
+  return clone(weights_.named(name).tensor);
+}
+
+void Container::update_weights(std::span<const NamedTensor> given) {
+  check_file();
+  std::vector<Replacement> replacements = weights_.copy(given);
+  backend_.synchronize(device_.index);  // queued calls still read the old ones
+  lend(std::move(replacements));
+  settle();
+}
+
+void Container::run(std::span<const SlimTensor> tensors, std::span<AtenTensorHandle> inputs,
+                    std::span<AtenTensorHandle> outputs) {
+  check_file();
+  const auto body = [&](void* stream) {
+    if (stateful_ && std::exchange(last_stream_, stream) != stream) {
+      backend_.synchronize(device_.index);  // the call before this one may not have updated the state yet
+    }
+    call(instances_ == 1 ? api().run_alone : api().run, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
+         stream, nullptr);
+  };
+  backend_.run_model(device_.index, tensors, std::cref(body));
 }
 
 }  // namespace slim::runner

@@ -1,49 +1,75 @@
-// A loaded library with its container and weights. Not thread-safe: Model decides who may call it.
+// A loaded library with its container and weights. Model decides who may call it: run() and read_weight() may be
+// called by as many threads at once as there are instances, and the rest by one alone.
 #pragma once
 
 #include <optional>
 
+#include "runner/call.h"
 #include "runner/library.h"
 #include "runner/manifest.h"
-#include "runner/weight_loader.h"
+#include "runner/weights.h"
 
 namespace slim::runner {
 
+// As SlimModelSource.
 struct ModelSource {
   FileRange library;
   std::string_view manifest;
   int instances = 1;
+  int device_index = -1;
+  std::vector<std::pair<std::string, FileRange>> cubins;
+  FileRange blob;
+  std::vector<NamedTensor> weights;
 };
 
 class Container {
  public:
   Container(const ModelSource& source, const Manifest& manifest, Device device);
+  Container(const Container&) = delete;
+  Container& operator=(const Container&) = delete;
 
-  // Takes the input handles whose slots it clears, and fills the slots of the outputs that are not None.
-  void run(std::span<AtenTensorHandle> inputs, std::span<AtenTensorHandle> outputs);
+  // Takes those handles of `tensors` whose slots it clears, and fills the slots of the outputs that are not None.
+  void run(std::span<const SlimTensor> tensors, std::span<AtenTensorHandle> inputs,
+           std::span<AtenTensorHandle> outputs);
+  const Weights& weights() const { return weights_; }
+  SlimTensor read_weight(std::string_view name) const;
+  void update_weights(std::span<const NamedTensor> given);
 
  private:
-  struct NamedWeight : Weight {
-    std::string name, original_name;
-    bool written = false;
-  };
   struct Destroy {
-    const ContainerApi* api;
-    void operator()(ContainerApi::Container container) const { api->destroy(container); }
+    Container* owner;
+    void operator()(ContainerApi::Container handle) const noexcept;
   };
 
-  size_t count(int32_t (*counter)(ContainerApi::Container, size_t*)) const;
-  template <class T>
-  T property(ContainerApi::Property<T>* getter, size_t index) const;
-  void check_counts(const Manifest& manifest) const;
-  void name_weights(const Manifest& manifest, std::vector<Weight> loaded);
-  void check_stateless() const;
+  // Calls an entry point of the container, and throws what it reports.
+  template <class Function, class... Arguments>
+  void call(Function* function, Arguments... arguments) const;
+  template <class T, class Function, class... Arguments>
+  T ask(Function* function, Arguments... arguments) const;
+  // Runs body(stream) with the device current.
+  void on_device(const std::function<void(void*)>& body) const { backend_.run_model(device_.index, {}, body); }
+  const ContainerApi& api() const { return library_->api(); }
 
+  void read_kernels(const ModelSource& source, const Manifest& manifest);
+  std::vector<Weight> load_weights(const FileRange& file, const StorageRef& mapping, const std::function<void()>& load);
+  std::vector<Weight> load_blob(const FileRange& blob);
+  void check_counts(const Manifest& manifest) const;
+  void name_weights(const Manifest& manifest, const std::vector<Weight>& loaded);
+  void lend(std::vector<Replacement> replacements);
+  void settle();
+  void check_file() const;
+
+  Device device_;
+  DeviceBackend& backend_;
   int instances_;
+  bool folds_ = false;  // it computes some weights from others
+  bool stateful_ = false;
+  void* last_stream_ = nullptr;  // of a stateful model
+  Surroundings surroundings_;
   std::optional<Library> library_;
-  std::vector<NamedWeight> weights_;
+  Weights weights_;
   std::optional<FileWatch> file_;  // present if weights are read from it in place
-  std::unique_ptr<std::remove_pointer_t<ContainerApi::Container>, Destroy> handle_;
+  std::unique_ptr<std::remove_pointer_t<ContainerApi::Container>, Destroy> handle_{nullptr, {this}};
 };
 
 }  // namespace slim::runner

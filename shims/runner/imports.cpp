@@ -28,7 +28,7 @@ AOTITorchError create_weight(void* data, int64_t dim, const int64_t* sizes, cons
                              int32_t layout, const uint8_t* opaque, int64_t opaque_size) {
   const AOTITorchError status = aoti_torch_create_tensor_from_blob_v2(
       data, dim, sizes, strides, offset, dtype, device_type, device_index, result, layout, opaque, opaque_size);
-  WeightLoader* loader = Call::current() != nullptr ? Call::current()->loader() : nullptr;
+  WeightLoader* loader = Call::loader();
   if (status != AOTI_TORCH_SUCCESS || loader == nullptr) {
     return status;
   }
@@ -40,6 +40,21 @@ AOTITorchError create_weight(void* data, int64_t dim, const int64_t* sizes, cons
     delete_handle(std::exchange(*result, nullptr));
     return AOTI_TORCH_FAILURE;
   }
+}
+
+// Stands in for cuModuleLoad: the cubins of an archive are served from memory, and never written to disk.
+int load_cubin(void** module, const char* path) {
+  constexpr int kFileNotFound = 301;
+  const std::string_view name(path);
+  const auto& cubins = Call::current()->surroundings().cubins;
+  const auto cubin = cubins.find(name.substr(name.rfind('/') + 1));
+  if (cubin == cubins.end()) {
+    Call::current()->set_failure(
+        concat("the package lacks the kernel file ", name.substr(name.rfind('/') + 1)).c_str());
+    return kFileNotFound;
+  }
+  const void* load = backend_for(DeviceType::CUDA).find_symbol("cuModuleLoadData");
+  return reinterpret_cast<int (*)(void**, const void*)>(load)(module, cubin->second.data());
 }
 
 template <class Function>
@@ -60,6 +75,7 @@ const void* replacement_for(std::string_view name) {
       {"memcpy", address_of(WeightLoader::copy_memory)},
       {"mmap", address_of(WeightLoader::map_memory)},
       {"mmap64", address_of(WeightLoader::map_memory)},
+      {"cuModuleLoad", address_of(load_cubin)},
       {"_ZSt4cerr", &Call::error_stream()},
   };
   for (const auto& [replaced, address] : replacements) {
@@ -113,7 +129,7 @@ std::string listed(const char* heading, std::vector<std::string> names) {
 
 }  // namespace
 
-void bind_imports(ElfImage& image) {
+void bind_imports(ElfImage& image, DeviceType device) {
   std::vector<std::string> operators;
   std::vector<std::string> internals;
   for (const ElfImage::Symbol& symbol : image.symbols()) {
@@ -122,6 +138,8 @@ void bind_imports(ElfImage& image) {
       image.keep_own(symbol, symbol.name.starts_with("AOTInductor"));
     } else if (const void* replacement = replacement_for(symbol.name)) {
       image.bind(symbol, replacement);
+    } else if (const void* function = backend_for(device).find_symbol(name)) {
+      image.bind(symbol, function);
     } else if (void* provider = provider_of(symbol.name)) {
       const void* address = dlsym(provider, name);
       image.bind(symbol, address);

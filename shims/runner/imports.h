@@ -1,15 +1,13 @@
 // Decides what each import of a model's library is bound to.
 #pragma once
 
-#include <string>
-#include <vector>
-
+#include "core/device.h"
 #include "runner/elf.h"
 
 namespace slim::runner {
 
 // Binds the imports that we serve, so that no library which is global in the process can capture them, and cuts the
 // library off from libtorch. Throws an Unsupported error that names all that it needs and we lack.
-void bind_imports(ElfImage& image);
+void bind_imports(ElfImage& image, DeviceType device);
 
 }  // namespace slim::runner

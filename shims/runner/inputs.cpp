@@ -15,15 +15,6 @@ bool same_values(const SlimTensor& a, const SlimTensor& b, DType dtype) {
   return a.numel() == 0 || memcmp(first.bytes(), host_values(b, dtype).bytes(), first.span_bytes()) == 0;
 }
 
-// `tensor` with one element of each dimension that `layout` broadcasts.
-SlimTensor without_broadcasts(const SlimTensor& tensor, const Dims& layout) {
-  Dims sizes = tensor.sizes();
-  for (size_t d = 0; d < sizes.size(); ++d) {
-    sizes[d] = layout[d] == 0 ? std::min<int64_t>(sizes[d], 1) : sizes[d];
-  }
-  return reinterpret(tensor, sizes, tensor.strides(), 0);
-}
-
 bool has_broadcasts(const SlimTensor& tensor) {
   return without_broadcasts(tensor, tensor.strides()).numel() != tensor.numel();
 }
@@ -102,11 +93,16 @@ void CheckedInputs::prepare(size_t index, Device device) {
   const bool usable =
       given.dtype() == rule.dtype && given.device() == device && same_layout(given.sizes(), given.strides(), strides) &&
       reinterpret_cast<uintptr_t>(given.bytes()) % alignment == 0 && (rule.unwritten || !given.storage()->read_only());
-  if (!usable) {
-    const SlimTensor tensor = copy_input(index, strides, device);
-    copies_.push_back({index, tensor, rule.unwritten ? SlimTensor() : clone(tensor)});
-  } else if (given.strides() != strides) {  // only where the size is 1, but the model may read them
-    copies_.push_back({index, reinterpret(given, given.sizes(), strides, 0), {}});
+  if (usable && given.strides() == strides) [[likely]] {
+    return;
+  }
+  if (replaced_.empty()) {
+    replaced_.assign(given_.begin(), given_.end());
+  }
+  // A usable tensor differs only in the strides of dimensions of size 1, but the model may read them.
+  replaced_[index] = usable ? reinterpret(given, given.sizes(), strides, 0) : copy_input(index, strides, device);
+  if (!usable && !rule.unwritten) {
+    copies_.push_back({index, clone(replaced_[index])});
   }
 }
 
@@ -126,21 +122,17 @@ SlimTensor CheckedInputs::copy_input(size_t index, const Dims& strides, Device d
   return tensor;
 }
 
-const SlimTensor& CheckedInputs::operator[](size_t index) const {
-  const auto found = std::ranges::lower_bound(copies_, index, {}, &Copy::index);
-  return found != copies_.end() && found->index == index ? found->tensor : given_[index];
-}
-
 void CheckedInputs::write_back() const {
   std::string lost;
   for (const Copy& input : copies_) {
     const SlimTensor& given = given_[input.index];
-    const DType dtype = input.tensor.dtype();
-    if (!input.before.defined() || same_values(input.tensor, input.before, dtype)) {
+    const SlimTensor& after = replaced_[input.index];
+    const DType dtype = after.dtype();
+    if (same_values(after, input.before, dtype)) {
       continue;
     }
     if (given.dtype() == dtype && !given.storage()->read_only() && !has_broadcasts(given)) {
-      copy(given, input.tensor);
+      copy(given, after);
     } else if (lost.empty()) {
       lost = concat("input ", input.index, " of ", manifest_.name, ": the model changed it, but the change cannot ",
                     "reach the caller's ", given, "; pass a writable array of ", dtype);

@@ -10,16 +10,16 @@ class CheckedInputs {
   // Throws an Input error that names the input, what was expected and what came. `given` must outlive this.
   CheckedInputs(const Manifest& manifest, Device device, std::span<const SlimTensor> given);
 
-  // The tensor to give the model: the caller's own, or a copy in the layout that the model expects.
-  const SlimTensor& operator[](size_t index) const;
+  // What to give the model: the caller's own tensors, or copies in the layout that the model expects.
+  std::span<const SlimTensor> tensors() const { return replaced_.empty() ? given_ : replaced_; }
   // After a run, passes its changes to the copies on to the caller's tensors.
   void write_back() const;
 
  private:
+  // A copy that the model may write.
   struct Copy {
     size_t index;
-    SlimTensor tensor;
-    SlimTensor before;  // its values before the run; undefined if the model is shown not to write it
+    SlimTensor before;  // its values before the run
   };
   [[noreturn]] void refuse(size_t index, const std::string& condition) const;
   void check_kind(size_t index) const;
@@ -30,6 +30,7 @@ class CheckedInputs {
   const Manifest& manifest_;
   std::span<const SlimTensor> given_;
   std::vector<int64_t> symbols_;
+  std::vector<SlimTensor> replaced_;  // all the inputs, if any is not the caller's own
   std::vector<Copy> copies_;
 };
 

@@ -52,6 +52,16 @@ std::span<std::byte> leave_weights_in_file(ElfImage& image) {
   return {};
 }
 
+std::string embedded_kernel(const ElfImage& image) {
+  for (const ElfImage::Symbol& symbol : image.symbols()) {
+    if (symbol.defined && symbol.name.starts_with("__") && symbol.name.ends_with("_start")) {
+      const std::span<std::byte> bytes = image.bytes_from(symbol);
+      return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+    }
+  }
+  return {};
+}
+
 // Libraries built with fast math switch the thread to flushing subnormals as they load.
 void* open_keeping_float_mode(const char* path) {
   fenv_t mode;
@@ -63,12 +73,13 @@ void* open_keeping_float_mode(const char* path) {
 
 }  // namespace
 
-Library::Library(const Storage& file) {
+Library::Library(const Storage& file, Device device) {
   ElfImage image({file.data(), file.nbytes()});
   if (!image.is_for_this_machine()) {
     fail(ErrorKind::Unsupported, "it was compiled for another kind of processor; export it again on this kind");
   }
-  bind_imports(image);
+  bind_imports(image, device.type);
+  kernel_sample_ = device.is_cpu() ? "" : embedded_kernel(image);
   image.clear_executable_stack();
   const std::span<std::byte> left_out = leave_weights_in_file(image);
   copy_ = create_memory_file(file.nbytes());
@@ -106,6 +117,10 @@ void Library::bind_api() {
   bind("GetConstantOriginalFQN", api_.weight_original_name);
   bind("GetConstantType", api_.weight_type);
   bind("GetConstantFromFolded", api_.weight_is_folded);
+  bind("RunConstantFolding", api_.fold_weights);
+  bind("UpdateUserManagedConstantBuffer", api_.bind_weights);
+  try_bind_symbol(handle_, "AOTInductorModelContainerGetConstantsBlobSize", api_.blob_size);
+  try_bind_symbol(handle_, "AOTInductorModelUpdateConstantsFromBlob", api_.load_blob);
 }
 
 Library::~Library() { unload(); }

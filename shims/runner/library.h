@@ -23,24 +23,32 @@ struct ContainerApi {
   Property<const char*>*weight_name, *weight_original_name;
   Property<int32_t>* weight_type;
   Property<bool>* weight_is_folded;
+  int32_t (*fold_weights)(Container, bool inactive, void* stream, void* proxy);
+  // Its map is a std::unordered_map<std::string, AtenTensorHandle>, which is borrowed with its handles.
+  int32_t (*bind_weights)(Container, void* map, bool inactive, bool all);
+  // These two are null before torch 2.10.
+  int32_t (*blob_size)(Container, uint64_t*);
+  int32_t (*load_blob)(Container, const void* blob);
 };
 
 class Library {
  public:
   // `file` is a private mapping of the library, and is edited. Embedded weights are left in it, and not copied.
-  explicit Library(const Storage& file);
+  Library(const Storage& file, Device device);
   ~Library();
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
 
   const ContainerApi& api() const { return api_; }
+  // A copy of one of its embedded images of GPU kernels, with whatever follows it; empty if it has none.
+  std::string take_kernel_sample() { return std::move(kernel_sample_); }
 
  private:
   void bind_api();
   void unload() noexcept;
 
   Descriptor copy_;
-  std::string path_;
+  std::string path_, kernel_sample_;
   void* handle_ = nullptr;
   ContainerApi api_{};
 };

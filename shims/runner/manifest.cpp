@@ -58,6 +58,8 @@ void Manifest::read_line(std::string_view line) {
     device = take_device(line);
   } else if (key == "cpu-feature") {
     cpu_features.emplace_back(line);
+  } else if (key == "gpu") {
+    gpu = line;
   } else if (key == "symbol") {
     const std::string_view symbol = take_field(line, ' ');
     const int64_t input = parse_integer(take_field(line, ' '));

@@ -36,6 +36,7 @@ struct Manifest {
   std::string name;
   DeviceType device = DeviceType::CPU;
   std::vector<std::string> cpu_features;
+  std::string gpu;  // what its kernels were compiled for, such as sm_80, if that is known
   std::vector<SymbolRule> symbols;
   std::vector<InputRule> inputs;
   int64_t outputs = 0;

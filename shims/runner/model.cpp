@@ -50,7 +50,7 @@ void naming(const char* before, const std::string& name, const Action& action) {
 
 Model::Model(const ModelSource& source)
     : manifest_(source.manifest),
-      device_(device_from_codes(static_cast<int32_t>(manifest_.device), -1)),
+      device_(device_from_codes(static_cast<int32_t>(manifest_.device), source.device_index)),
       admission_(manifest_.name, source.instances) {
   require(source.instances >= 1 && source.instances <= kMostInstances, "instances must be from 1 to ", kMostInstances,
           ", got ", source.instances);
@@ -73,9 +73,10 @@ std::vector<SlimTensor> Model::run(std::span<const SlimTensor> inputs) {
     Slots slots(inputs.size() + outputs.size());
     const std::span<AtenTensorHandle> all(slots.handles);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      all[i] = new_handle(checked[i]);
+      all[i] = new_handle(checked.tensors()[i]);
     }
-    naming("", manifest_.name, [&] { container.run(all.first(inputs.size()), all.last(outputs.size())); });
+    naming("", manifest_.name,
+           [&] { container.run(checked.tensors(), all.first(inputs.size()), all.last(outputs.size())); });
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (AtenTensorHandle handle = all[inputs.size() + i]) {
         outputs[i] = handle->tensor;
@@ -85,6 +86,25 @@ std::vector<SlimTensor> Model::run(std::span<const SlimTensor> inputs) {
   detach(outputs);
   checked.write_back();
   return outputs;
+}
+
+std::vector<std::string> Model::weight_names() {
+  const Admission::Ticket ticket(admission_, false);
+  return open_container().weights().names();
+}
+
+SlimTensor Model::read_weight(std::string_view name) {
+  const Admission::Ticket ticket(admission_, false);
+  Container& container = open_container();
+  SlimTensor weight;
+  naming("", manifest_.name, [&] { weight = container.read_weight(name); });
+  return weight;
+}
+
+void Model::update_weights(std::span<const NamedTensor> weights) {
+  const Admission::Ticket ticket(admission_, true);
+  Container& container = open_container();
+  naming("", manifest_.name, [&] { container.update_weights(weights); });
 }
 
 void Model::close() {

@@ -14,6 +14,11 @@ class Model {
   Device device() const { return device_; }
   // An output that is None is undefined. No output shares storage with an input or a weight.
   std::vector<SlimTensor> run(std::span<const SlimTensor> inputs);
+  std::vector<std::string> weight_names();
+  // A copy, on the weight's device.
+  SlimTensor read_weight(std::string_view name);
+  // Copies the tensors. It waits for running calls, and changes all the weights or none.
+  void update_weights(std::span<const NamedTensor> weights);
   // Waits for running calls, then frees everything. Later calls fail.
   void close();
 

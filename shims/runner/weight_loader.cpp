@@ -10,8 +10,6 @@ namespace {
 constexpr size_t kLeastToMap = size_t{8} << 20;
 constexpr size_t kAlignment = 64;
 
-WeightLoader* current_loader() { return Call::current() != nullptr ? Call::current()->loader() : nullptr; }
-
 }  // namespace
 
 constinit std::atomic<int> WeightLoader::active_{0};
@@ -22,7 +20,7 @@ WeightLoader::WeightLoader(StorageRef source) : source_(std::move(source)) {
 
 void* WeightLoader::copy_memory(void* to, const void* from, size_t nbytes) noexcept {
   if (active_.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-    WeightLoader* self = current_loader();
+    WeightLoader* self = Call::loader();
     const auto* start = static_cast<const std::byte*>(from);
     if (self != nullptr && start >= self->source_->data() &&
         start + nbytes <= self->source_->data() + self->source_->nbytes()) {
@@ -35,7 +33,7 @@ void* WeightLoader::copy_memory(void* to, const void* from, size_t nbytes) noexc
 }
 
 void* WeightLoader::map_memory(void* address, size_t nbytes, int protection, int flags, int fd, off_t offset) noexcept {
-  const WeightLoader* self = current_loader();
+  const WeightLoader* self = Call::loader();
   if (self != nullptr && fd >= 0 && offset + nbytes == self->source_->nbytes()) {
     return self->source_->data() + offset;
   }

@@ -11,12 +11,15 @@ from typing import BinaryIO, NamedTuple
 from slimtensor.call_spec import CallSpec
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.manifest import Manifest
+from slimtensor.model import Model
 from slimtensor.pt2.archive import Archive
 from slimtensor.pt2.inputs import read_inputs
 from slimtensor.pt2.wrapper import Wrapper
 from slimtensor.pt2.writes import find_writes
+from slimtensor.runner import Runner
 
 _LIBRARY = re.compile(r"(?:.*/)?data/aotinductor/([^/]+)/[^/.][^/]*\.wrapper\.so")
+_KERNEL_FILES = (".cubin", ".fatbin")
 
 
 class PackagedModel(NamedTuple):
@@ -55,6 +58,17 @@ class Package:
         with self._naming_file():
             return self._read_model(self.libraries[name], name)
 
+    def load(self, name: str | None, device: object, instances: int) -> Model:
+        model = self.model(name)
+        folder = model.library.rpartition("/")[0] + "/"
+        with self._naming_file():
+            library = self.archive.range_of(model.library)
+            entries = [entry for entry in self.archive.names if entry.startswith(folder)]
+            cubins = {e.removeprefix(folder): self.archive.range_of(e) for e in entries if e.endswith(_KERNEL_FILES)}
+            blob = next((self.archive.range_of(entry) for entry in entries if entry.endswith("_weights.blob")), None)
+        runner = Runner(model.manifest, library, instances, device=device, cubins=cubins, blob=blob)
+        return Model(runner, model.call_spec)
+
     def _beside(self, library: str, suffix: str) -> str:
         name = library.removesuffix(".so") + suffix
         if name not in self.archive.names:
@@ -80,6 +94,7 @@ class Package:
             symbols=symbols,
             written={weight: writes[weight] for weight in wrapper.weight_names if weight in writes},
             cpu_features=re.findall(r"\b[A-Z]\w+", metadata.get("AOTI_CPU_ISA", wrapper.cpu_capability())),
+            gpu="".join(f"sm_{number}" for number in re.findall(r"^\d+", metadata.get("AOTI_COMPUTE_CAPABILITY", ""))),
         )
         return PackagedModel(library, manifest, call_spec)
 

@@ -23,6 +23,11 @@ class Wrapper:
             raise FormatError(f"its wrapper.cpp has no {start!r}: it is damaged, or from a torch before 2.9")
         return self._text[first:last]
 
+    def kernel_parameters(self) -> dict[str, list[str]]:
+        """The names of the parameters of each function that launches a Triton kernel."""
+        functions = re.findall(r" void (call_\w+)\(\n([^)]*)\)", self._text)
+        return {name: re.findall(r"(\w+),\n", parameters) for name, parameters in functions}
+
     def cpu_capability(self) -> str:
         """The vector instructions named in the compile command, for packages whose metadata does not give them."""
         found = re.search(r"-D ?CPU_CAPABILITY_(AVX\w+|NEON|SVE\d*)", self._text[self._text.rfind("// Compile cmd") :])

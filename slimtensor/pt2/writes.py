@@ -1,6 +1,7 @@
 """Which weights and inputs a model writes. Kernels write through raw pointers, so only the source can tell."""
 
 import re
+from itertools import zip_longest
 
 from slimtensor.pt2.wrapper import Wrapper
 
@@ -14,11 +15,33 @@ _READS = [
     re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"'),
     re.compile(r"auto&? \w+ = (?:constants_->at|std::move\(inputs\[).*"),
     re.compile(r"\(const [\w:<> ]+\*\)\(\w+\.data_ptr\(\)\)"),
+    re.compile(r"if \(\(reinterpret_cast<std::uintptr_t>\(\w+\.data_ptr\(\)\) &[^}]*}"),  # copies a misaligned input
     re.compile(r"assert_size_stride\(\w+"),
     re.compile(rf"aoti_torch_(?:cpu_|cuda_)?(?:{_PURE})(?<!_out)\(.*"),
 ]
 _FIRST_WRITTEN = re.compile(rf"aoti_torch_(?:cpu_|cuda_)?(?:(?:{_PURE})_out|copy_)\(([^,]*),.*")
+_LAUNCH = re.compile(r"\b(call_\w+)\((.*)\);")
+_READ_PARAMETER = re.compile(r"in_ptr\d+|arg_[A-Z]\w*")  # Inductor's names for what its kernels only read
 _USE = re.compile(r"\b([A-Za-z_]\w*)\b(?!\.(?:reset|sizes|strides)\(\))")
+
+
+def _split_arguments(text: str) -> list[str]:
+    arguments, depth = [""], 0
+    for letter in text:
+        depth += (letter in "({") - (letter in ")}")
+        if letter == "," and depth == 0:
+            arguments.append("")
+        else:
+            arguments[-1] += letter
+    return arguments
+
+
+def _without_kernel_reads(text: str, parameters: dict[str, list[str]]) -> str:
+    def others(launch: re.Match[str]) -> str:
+        pairs = zip_longest(parameters.get(launch[1], ()), _split_arguments(launch[2]), fillvalue="")
+        return " ".join(argument for name, argument in pairs if not _READ_PARAMETER.fullmatch(name))
+
+    return _LAUNCH.sub(others, text)
 
 
 def find_writes(wrapper: Wrapper) -> dict[str, bool]:
@@ -26,6 +49,8 @@ def find_writes(wrapper: Wrapper) -> dict[str, bool]:
     text = wrapper.body
     for pattern in _READS:
         text = pattern.sub("", text)
+    if "call_" in text:
+        text = _without_kernel_reads(text, wrapper.kernel_parameters())
     written = set(_WRITTEN.findall(text))
     other_uses = set(_USE.findall(_FIRST_WRITTEN.sub(r"\1", text)))
     names = wrapper.input_names + wrapper.weight_names

@@ -15,12 +15,30 @@ typedef struct SlimFileRange {
   uint64_t size;
 } SlimFileRange;
 
+typedef struct SlimNamedFile {
+  const char* name;
+  SlimFileRange range;
+} SlimNamedFile;
+
+typedef struct SlimNamedTensor {
+  const char* name;
+  AtenTensorHandle tensor;
+} SlimNamedTensor;
+
 /* Set `struct_size` to sizeof(SlimModelSource), and zero what you do not set. */
 typedef struct SlimModelSource {
   size_t struct_size;
   SlimFileRange library;
   const char* manifest; /* the text that describes the library */
   int32_t instances;    /* how many calls may run at once; 0 means 1 */
+  int32_t device_index; /* for a CUDA model; -1 means the current device */
+  const SlimNamedFile* cubins;
+  size_t num_cubins;
+  /* For a library that holds no weights: a blob of them all, or tensors by their original names. The model shares
+   * those tensors' memory, which the caller must not change, and trusts their shapes. */
+  SlimFileRange blob;
+  const SlimNamedTensor* weights;
+  size_t num_weights;
 } SlimModelSource;
 
 /* Loads a compiled library, which runs its code. The caller deletes the model. */
@@ -52,6 +70,17 @@ typedef struct SlimResult {
  * so that one description serves many calls. */
 SLIM_API AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, void* const* data,
                                               size_t num_inputs, SlimResult* outputs, size_t num_outputs);
+
+/* ---- Weights, by the names that they had in the exported module */
+
+/* Calls visit(context, name) for each. */
+SLIM_API AOTITorchError slim_model_list_weights(SlimModel* model, void (*visit)(void* context, const char* name),
+                                                void* context);
+/* A copy, which the caller deletes. */
+SLIM_API AOTITorchError slim_model_read_weight(SlimModel* model, const char* name, AtenTensorHandle* result);
+/* Copies the tensors, after checking their names, shapes and dtypes. It waits for running calls, and changes all
+ * the weights or none. */
+SLIM_API AOTITorchError slim_model_update_weights(SlimModel* model, const SlimNamedTensor* weights, size_t count);
 
 SLIM_EXTERN_C_END
 

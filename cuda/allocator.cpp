@@ -1,0 +1,249 @@
+#include "cuda/allocator.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/error.h"
+#include "core/pages.h"
+
+namespace slim::cuda {
+namespace {
+
+constexpr size_t kSmallest = 512;
+constexpr size_t kSegmentSize = size_t{2} << 20;
+constexpr size_t kLargest = size_t{1} << 48;
+constexpr int64_t kAlwaysCached = int64_t{256} << 20;
+
+// Eight sizes to each doubling, so that nearby dynamic shapes share blocks.
+size_t size_class(size_t nbytes) { return round_up(nbytes, std::max(kSmallest, std::bit_floor(nbytes) / 8)); }
+
+}  // namespace
+
+CudaAllocator::Home CudaAllocator::home_of(Stream stream) const {
+  if (pinned_) {
+    return {{0, nullptr}, {}};
+  }
+  return {stream, stream.handle == cudaStreamPerThread ? std::this_thread::get_id() : std::thread::id()};
+}
+
+CudaAllocator::Pool& CudaAllocator::pool_of(const Home& home) {
+  const auto found = std::ranges::find(pools_, home, &Pool::home);
+  return found != pools_.end() ? *found : pools_.emplace_back(Pool{home, {}, {}});
+}
+
+void* CudaAllocator::allocate(size_t nbytes, int index) {
+  const Home home = home_of(current_stream_of(std::max(index, 0)));
+  const size_t size = size_class(std::min(nbytes, kLargest));
+  if (void* data = take(home, size)) {
+    return data;
+  }
+  release_finished();
+  if (void* data = take(home, size)) {
+    return data;
+  }
+  if (const MemoryStats held = stats(home.stream.device); held.cached_bytes > 2 * held.peak_bytes + kAlwaysCached) {
+    release_idle_segments();
+  }
+  if (void* data = grow(home, size)) {
+    return data;
+  }
+  synchronize_device(pinned_ ? -1 : index);  // which ends the holds
+  release_idle_segments();
+  void* data = take(home, size);
+  if (data == nullptr && (data = grow(home, size)) == nullptr) {
+    fail(ErrorKind::OutOfMemory, pinned_ ? std::string("pinned host memory") : concat("cuda:", index),
+         " has no room for ", nbytes, " more bytes; slimtensor's tensors use ",
+         stats(home.stream.device).allocated_bytes, " there");
+  }
+  return data;
+}
+
+void* CudaAllocator::take(const Home& home, size_t size) {
+  const std::scoped_lock lock(mutex_);
+  Pool& pool = pool_of(home);
+  const auto fit = pool.free.lower_bound(size);
+  if (fit != pool.free.end() && (fit->first == size || (size > kSegmentSize && fit->first <= size + size / 2))) {
+    void* data = fit->second;
+    Block& block = blocks_.at(data);
+    block.node = pool.free.extract(fit);
+    return mark_in_use(data, block);
+  }
+  const auto roomy = std::ranges::find_if(pool.segments, [&](const Segment& s) { return s.size - s.cut >= size; });
+  return roomy != pool.segments.end() ? cut(*roomy, size) : nullptr;
+}
+
+void* CudaAllocator::cut(Segment& segment, size_t size) {
+  void* data = segment.data + segment.cut;
+  std::multimap<size_t, void*> entry{{size, data}};
+  Block& block = blocks_.emplace(data, Block{&segment, size, false, {}, entry.extract(entry.begin())}).first->second;
+  segment.cut += size;
+  return mark_in_use(data, block);
+}
+
+void* CudaAllocator::mark_in_use(void* data, Block& block) {
+  block.in_use = true;
+  ++block.segment->in_use;
+  MemoryStats& stats = stats_[block.segment->pool->home.stream.device];
+  stats.allocated_bytes += static_cast<int64_t>(block.size);
+  stats.cached_bytes -= static_cast<int64_t>(block.size);
+  stats.peak_bytes = std::max(stats.peak_bytes, stats.allocated_bytes);
+  return data;
+}
+
+void* CudaAllocator::grow(const Home& home, size_t size) {
+  const int device = home.stream.device;
+  std::list<Segment> added{{nullptr, nullptr, size <= kSegmentSize / 2 ? kSegmentSize : size}};
+  Segment& segment = added.front();
+  Pool* pool = nullptr;
+  {
+    const std::scoped_lock lock(mutex_);
+    pool = &pool_of(home);
+  }
+  segment.data = static_cast<std::byte*>(allocate_from_cuda(segment.size, device));
+  if (segment.data == nullptr) {
+    return nullptr;
+  }
+  const std::scoped_lock lock(mutex_);
+  segment.pool = pool;
+  pool->segments.splice(pool->segments.begin(), added);
+  stats_[device].cached_bytes += static_cast<int64_t>(segment.size);
+  return cut(segment, size);
+}
+
+void* CudaAllocator::allocate_from_cuda(size_t nbytes, int index) const {
+  const DeviceGuard guard(pinned_ ? -1 : index);
+  void* data = nullptr;
+  const cudaError_t status =
+      pinned_ ? api().cudaHostAlloc(&data, nbytes, cudaHostAllocPortable) : api().cudaMalloc(&data, nbytes);
+  if (status == cudaErrorMemoryAllocation) {
+    discard(status);
+    return nullptr;
+  }
+  check(status, "allocating memory");
+  return data;
+}
+
+// Both calls wait for the work that may still use the memory.
+void CudaAllocator::free_to_cuda(void* data, int index) const noexcept {
+  try {
+    const DeviceGuard guard(pinned_ ? -1 : index);
+    discard(pinned_ ? api().cudaFreeHost(data) : api().cudaFree(data));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device is lost, and its memory with it
+  }
+}
+
+void CudaAllocator::deallocate(void* data, size_t /*nbytes*/, int /*index*/) noexcept {
+  std::vector<Stream> users;
+  {
+    const std::scoped_lock lock(mutex_);
+    users.swap(blocks_.find(data)->second.other_streams);
+  }
+  if (users.empty()) [[likely]] {
+    give_back(data);
+    return;
+  }
+  try {
+    const StorageRef claim = Storage::wrap(data, 0, kCpu);
+    std::vector<std::vector<StorageRef>> claims(users.size(), {claim});
+    claim->set_release([](void* block) { device_allocator().give_back(block); }, data);
+    for (size_t i = 0; i < users.size(); ++i) {
+      hold(users[i], std::move(claims[i]));
+    }
+  } catch (const std::bad_alloc&) {
+    for (const Stream user : users) {
+      discard(api().cudaStreamSynchronize(user.handle));
+    }
+    give_back(data);
+  }
+}
+
+void CudaAllocator::give_back(void* data) noexcept {
+  const std::scoped_lock lock(mutex_);
+  Block& block = blocks_.find(data)->second;
+  Pool& pool = *block.segment->pool;
+  block.in_use = false;
+  --block.segment->in_use;
+  pool.free.insert(pool.free.lower_bound(block.size), std::move(block.node));  // the last freed is taken first
+  stats_[pool.home.stream.device].allocated_bytes -= static_cast<int64_t>(block.size);
+  stats_[pool.home.stream.device].cached_bytes += static_cast<int64_t>(block.size);
+}
+
+MemoryStats CudaAllocator::stats(int index) {
+  release_finished();
+  const std::scoped_lock lock(mutex_);
+  return stats_[std::max(index, 0)];
+}
+
+void CudaAllocator::empty_cache() {
+  release_finished();
+  release_idle_segments();
+  if (!pinned_) {
+    pinned_allocator().release_idle_segments();
+  }
+}
+
+void CudaAllocator::release_idle_segments() {
+  const std::scoped_lock lock(mutex_);
+  for (Pool& pool : pools_) {
+    std::erase_if(pool.free, [&](const auto& entry) {
+      return blocks_.at(entry.second).segment->in_use == 0 && blocks_.erase(entry.second) != 0;
+    });
+    pool.segments.remove_if([&](const Segment& segment) {
+      if (segment.in_use == 0) {
+        free_to_cuda(segment.data, pool.home.stream.device);
+        stats_[pool.home.stream.device].cached_bytes -= static_cast<int64_t>(segment.size);
+      }
+      return segment.in_use == 0;
+    });
+  }
+}
+
+bool CudaAllocator::owns(void* data) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = blocks_.find(data);
+  return found != blocks_.end() && found->second.in_use;
+}
+
+bool CudaAllocator::belongs_to(void* data, Stream stream) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = blocks_.find(data);
+  return found != blocks_.end() && found->second.segment->pool->home == home_of(stream);
+}
+
+void CudaAllocator::record_stream(void* data, Stream stream) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = blocks_.find(data);
+  if (found != blocks_.end() && found->second.segment->pool->home != home_of(stream) &&
+      std::ranges::count(found->second.other_streams, stream) == 0) {
+    found->second.other_streams.push_back(stream);
+  }
+}
+
+void CudaAllocator::forget_stream(Stream stream) {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [data, block] : blocks_) {
+    std::erase(block.other_streams, stream);
+  }
+  Pool& heir = pool_of(home_of({stream.device, nullptr}));
+  Pool& pool = pool_of(home_of(stream));
+  if (&pool != &heir) {
+    for (Segment& segment : pool.segments) {
+      segment.pool = &heir;
+    }
+    heir.free.merge(pool.free);
+    heir.segments.splice(heir.segments.end(), pool.segments);
+    pools_.remove_if([&](const Pool& other) { return &other == &pool; });
+  }
+}
+
+CudaAllocator& device_allocator() {
+  static auto* const allocator = new CudaAllocator(false);
+  return *allocator;
+}
+
+CudaAllocator& pinned_allocator() {
+  static auto* const allocator = new CudaAllocator(true);
+  return *allocator;
+}
+
+}  // namespace slim::cuda

@@ -1,0 +1,30 @@
+# Adds the CUDA backend to the target slimtensor. Each kernels/NAME.cu becomes an embedded fat binary, with machine
+# code for the listed GPUs and PTX for newer ones. It is not compressed, so that the PTX can be read and simulated.
+set(SLIM_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING "GPUs to embed machine code for")
+include(${CMAKE_CURRENT_LIST_DIR}/toolkit.cmake)
+
+set(flags -std=c++20 -O3 --compress-mode=none --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/shims
+  -gencode arch=compute_80,code=compute_80)
+foreach(architecture ${SLIM_CUDA_ARCHITECTURES})
+  if(architecture LESS 80)
+    list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
+  else()
+    list(APPEND flags -gencode arch=compute_80,code=sm_${architecture})
+  endif()
+endforeach()
+
+file(GLOB kernels CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cu)
+foreach(kernel ${kernels})
+  get_filename_component(name ${kernel} NAME_WE)
+  set(image ${CMAKE_BINARY_DIR}/kernels/${name}.fatbin)
+  add_custom_command(OUTPUT ${image} DEPENDS ${kernel} DEPFILE ${image}.d
+    COMMAND ${SLIM_NVCC} ${flags} -MD -MF ${image}.d -fatbin ${kernel} -o ${image})
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/embed.c.in kernels/${name}.c @ONLY)
+  set_source_files_properties(${CMAKE_BINARY_DIR}/kernels/${name}.c PROPERTIES OBJECT_DEPENDS ${image})
+  target_sources(slimtensor PRIVATE ${CMAKE_BINARY_DIR}/kernels/${name}.c)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+target_sources(slimtensor PRIVATE ${sources})
+target_include_directories(slimtensor PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(slimtensor SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})

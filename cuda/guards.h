@@ -1,0 +1,46 @@
+// The current device and each device's current stream. Both are per thread.
+#pragma once
+
+#include "cuda/api.h"
+
+namespace slim::cuda {
+
+int current_device();
+// Checks a device index; -1 means the current device.
+int resolve_index(int index);
+// Null, CUDA's legacy default stream, unless a guard says otherwise.
+cudaStream_t current_stream(int index);
+// The one name of a stream that has two.
+inline cudaStream_t canonical(void* stream) {
+  return stream == cudaStreamLegacy ? nullptr : static_cast<cudaStream_t>(stream);
+}
+
+// Makes a device current, for the driver API too, and restores the one before.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(int index);
+  ~DeviceGuard();
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+
+  void set_index(int index);
+  int index() const { return index_; }
+
+ private:
+  int before_, index_;
+};
+
+// Makes a stream and its device current, and restores both.
+class StreamGuard {
+ public:
+  StreamGuard(void* stream, int index);
+  ~StreamGuard();
+  StreamGuard(const StreamGuard&) = delete;
+  StreamGuard& operator=(const StreamGuard&) = delete;
+
+ private:
+  DeviceGuard device_;
+  cudaStream_t before_;
+};
+
+}  // namespace slim::cuda

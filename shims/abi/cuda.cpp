@@ -1,0 +1,150 @@
+// CUDA's guards, streams and memory.
+#include "slimtensor/cuda.h"
+
+#include "abi/boundary.h"
+#include "cuda/allocator.h"
+#include "cuda/libraries.h"
+#include "slimtensor/shim.h"
+
+using namespace slim;
+using namespace slim::abi;
+
+struct CUDAGuardOpaque : cuda::DeviceGuard {
+  using DeviceGuard::DeviceGuard;
+};
+struct DeviceGuardOpaque : cuda::DeviceGuard {
+  using DeviceGuard::DeviceGuard;
+};
+struct CUDAStreamGuardOpaque : cuda::StreamGuard {
+  using StreamGuard::StreamGuard;
+};
+struct StreamOpaque {
+  cudaStream_t handle;
+};
+
+namespace {
+
+// Writes the result only if there is a place for it, so that nothing is made in vain.
+template <class T, class Make>
+AOTITorchError giving(T* result, const Make& make, const char* function = __builtin_FUNCTION()) noexcept {
+  return guarded(
+      [&] {
+        T& slot = deref(result);
+        slot = make();
+      },
+      function);
+}
+
+cuda::Stream stream_of(void* stream, int32_t index) { return {cuda::resolve_index(index), cuda::canonical(stream)}; }
+
+}  // namespace
+
+#define SLIM_DEVICE_GUARD(name, Guard)                                               \
+  AOTITorchError aoti_torch_create_##name(int32_t device_index, Guard** result) {    \
+    return giving(result, [&] { return new Guard(device_index); });                  \
+  }                                                                                  \
+  AOTITorchError aoti_torch_##name##_set_index(Guard* guard, int32_t device_index) { \
+    return guarded([&] { deref(guard, "the guard").set_index(device_index); });      \
+  }                                                                                  \
+  AOTITorchError aoti_torch_delete_##name(Guard* guard) {                            \
+    return guarded([&] { delete guard; });                                           \
+  }
+SLIM_DEVICE_GUARD(cuda_guard, CUDAGuardOpaque)
+SLIM_DEVICE_GUARD(device_guard, DeviceGuardOpaque)
+
+AOTITorchError aoti_torch_create_cuda_stream_guard(void* stream, int32_t device_index, CUDAStreamGuardHandle* result) {
+  return giving(result, [&] { return new CUDAStreamGuardOpaque(stream, device_index); });
+}
+
+AOTITorchError aoti_torch_delete_cuda_stream_guard(CUDAStreamGuardHandle guard) {
+  return guarded([&] { delete guard; });
+}
+
+AOTITorchError aoti_torch_get_current_device_index(int32_t* result) { return giving(result, cuda::current_device); }
+
+AOTITorchError aoti_torch_get_current_cuda_stream(int32_t device_index, void** result) {
+  return giving(result, [&] { return cuda::current_stream(cuda::resolve_index(device_index)); });
+}
+
+AOTITorchError aoti_torch_get_current_stream(int32_t device_index, StreamHandle* result) {
+  return giving(result, [&] { return new StreamOpaque{cuda::current_stream(cuda::resolve_index(device_index))}; });
+}
+
+AOTITorchError aoti_torch_stream_id(StreamHandle stream, int64_t* result) {
+  return giving(result, [&] { return reinterpret_cast<intptr_t>(deref(stream, "the stream").handle); });
+}
+
+AOTITorchError aoti_torch_delete_stream(StreamHandle stream) {
+  return guarded([&] { delete stream; });
+}
+
+AOTITorchError aoti_torch_empty_strided_pinned(int64_t ndim, const int64_t* sizes, const int64_t* strides,
+                                               int32_t dtype, int32_t device_type, int32_t /*device_index*/,
+                                               AtenTensorHandle* result) {
+  return returning(result, [&] {
+    require(device_type == aoti_torch_device_type_cpu(), "only CPU memory can be pinned, got device type ",
+            device_type);
+    return empty_strided(ints(sizes, ndim), ints(strides, ndim), dtype_from_code(dtype), kCpu,
+                         cuda::pinned_allocator());
+  });
+}
+
+AOTITorchError aoti_torch_cuda_caching_allocator_raw_alloc(uint64_t nbytes, void** result) {
+  return giving(result, [&] {
+    return nbytes == 0 ? nullptr : cuda::device_allocator().allocate(nbytes, cuda::current_device());
+  });
+}
+
+AOTITorchError aoti_torch_cuda_caching_allocator_raw_delete(void* data) {
+  return guarded([&] {
+    if (data != nullptr) {
+      require(cuda::device_allocator().owns(data), "the address is not that of a block in use");
+      cuda::device_allocator().deallocate(data, 0, -1);
+    }
+  });
+}
+
+AOTITorchError slim_cuda_record_stream(AtenTensorHandle tensor, void* stream) {
+  return guarded([&] {
+    const Storage& storage = *unwrap_on(DeviceType::CUDA, tensor).storage();
+    cuda::device_allocator().record_stream(storage.data(), stream_of(stream, storage.device().index));
+  });
+}
+
+AOTITorchError slim_cuda_device_of(const void* data, int32_t* result) {
+  return giving(result, [&] {
+    cudaPointerAttributes attributes{};
+    cuda::check(cuda::api().cudaPointerGetAttributes(&attributes, data), "asking about an address");
+    return attributes.type == cudaMemoryTypeDevice || attributes.type == cudaMemoryTypeManaged ? attributes.device : -1;
+  });
+}
+
+AOTITorchError slim_cuda_device_count(int32_t* result) {
+  return giving(result, [] { return cuda::api().devices; });
+}
+
+AOTITorchError slim_cuda_compute_capability(int32_t device_index, int32_t* result) {
+  return giving(result, [&] { return cuda::compute_capability(cuda::resolve_index(device_index)); });
+}
+
+AOTITorchError slim_cuda_synchronize(int32_t device_index) {
+  return guarded([&] { cuda::synchronize_device(device_index); });
+}
+
+AOTITorchError slim_cuda_stream_create(int32_t device_index, void** result) {
+  return giving(result, [&] { return cuda::create_stream(device_index); });
+}
+
+AOTITorchError slim_cuda_stream_destroy(void* stream, int32_t device_index) {
+  return guarded([&] { cuda::destroy_stream(stream_of(stream, device_index)); });
+}
+
+AOTITorchError slim_cuda_stream_synchronize(void* stream, int32_t device_index) {
+  return guarded([&] { cuda::synchronize(stream_of(stream, device_index)); });
+}
+
+AOTITorchError slim_cuda_stream_wait(void* stream, int32_t device_index, void* other, int32_t other_index) {
+  return guarded([&] { cuda::wait_for(stream_of(stream, device_index), stream_of(other, other_index)); });
+}
+
+void slim_cuda_set_library_finder(const char* (*finder)(const char* name)) { cuda::set_library_finder(finder); }
