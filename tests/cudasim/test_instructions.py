@@ -90,6 +90,7 @@ def test_integer_arithmetic(gpu, name):
         ("popc.b32 $0, $1", lambda a, b, c: a.bit_count()),
         ("clz.b32 $0, $1", lambda a, b, c: 32 - a.bit_length()),
         ("bfind.u32 $0, $1", lambda a, b, c: a.bit_length() - 1),
+        ("fns.b32 $0, $1, 4, 2", lambda a, b, c: ([i for i in range(4, 32) if a >> i & 1] + [-1, -1])[1]),
         ("brev.b32 $0, $1", lambda a, b, c: int(f"{a:032b}"[::-1], 2)),
         ("bfe.u32 $0, $1, 28, 9", lambda a, b, c: a >> 28),
         ("bfe.s32 $0, $1, 4, 8", lambda a, b, c: (a >> 4 & 127) - (a >> 4 & 128)),

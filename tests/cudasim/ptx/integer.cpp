@@ -51,6 +51,17 @@ U find_top_bit(const Instruction& in, U value) {
   return in.flag && top >= 0 ? in.type.bits - 1 - top : top;
 }
 
+// Where the nth set bit is, counting up or down from `base`. With n = 0, only `base` itself is looked at.
+U find_nth_bit(uint32_t bits, uint32_t base, int32_t n) {
+  int64_t left = std::max<int64_t>(std::abs(int64_t{n}), 1);
+  for (uint32_t bit = base; bit < 32 && (n != 0 || bit == base); bit += n < 0 ? -1 : 1) {
+    if ((left -= bits >> bit & 1) == 0) {
+      return bit;
+    }
+  }
+  return ~U{0};
+}
+
 U permute(U low, U high, U selectors) {
   const U bytes = high << 32 | static_cast<uint32_t>(low);
   U result = 0;
@@ -171,6 +182,7 @@ constexpr NamedHandler kHandlers[] = {
     EACH("clz", t.bits - std::bit_width(t.extend(a))),
     EACH("brev", reverse_bits(t, a)),
     EACH("bfind", find_top_bit(in, a)),
+    EACH("fns", find_nth_bit(a, b, c)),
     EACH("bfe", extract_field(t, a, b, c)),
     EACH("bfi", insert_field(a, b, c, d)),
     EACH("bmsk", ones(limited(in, b)) << limited(in, a)),
