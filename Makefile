@@ -24,7 +24,7 @@ GPUS ?= 80
 PY := $(VENV)/bin/python
 NATIVE = $(shell find shims binding cuda tests bench examples -regex '.*\.\(h\|hpp\|c\|cpp\|cu\|cuh\)' 2>/dev/null)
 FILES ?= $(filter shims/%.cpp cuda/%.cpp binding/%.c,$(NATIVE))
-CMAKE = cmake -G Ninja --log-level=WARNING
+CMAKE = cmake $(if $(shell PATH="$(PATH)" command -v ninja),-G Ninja) --log-level=WARNING
 
 # A package depends on the exporter, its libraries and the CPU's features.
 DEMO_KEY = $(shell grep -hm1 -E '^(flags|Features)' /proc/cpuinfo \
@@ -32,7 +32,7 @@ DEMO_KEY = $(shell grep -hm1 -E '^(flags|Features)' /proc/cpuinfo \
 DEMO_MODEL = $(SLIMTENSOR_CACHE)/demo/minilm-$(DEMO_KEY)
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
-.PHONY: demo build wheel test bench lint tidy format clean toolchain
+.PHONY: gpu-check demo build wheel test bench lint tidy format clean toolchain
 
 demo: wheel
 	@test -f $(DEMO_MODEL)/minilm.pt2 || { echo "==> Exporting MiniLM with torch (once)"; \
@@ -46,7 +46,7 @@ demo: wheel
 	@$(DEMO_VENV)/bin/python -I examples/rank_sentences.py $(DEMO_MODEL) $${QUERY:+"$$QUERY"}
 
 build: toolchain  # in place: afterwards `import slimtensor` works in this folder
-	@test -f build/native/build.ninja || $(CMAKE) -S . -B build/native -DPython_EXECUTABLE=$(PY) \
+	@test -f build/native/cmake_install.cmake || $(CMAKE) -S . -B build/native -DPython_EXECUTABLE=$(PY) \
 	  -DCMAKE_INSTALL_PREFIX=$(CURDIR)/slimtensor -DCMAKE_INSTALL_MESSAGE=NEVER '-DSLIM_CUDA_ARCHITECTURES=$(GPUS)'
 	@cmake --build build/native -j $(JOBS) --target install
 
@@ -61,8 +61,13 @@ cudasim: $(READY)  # stand-ins for NVIDIA's libraries: LD_LIBRARY_PATH=build/cud
 	  $(if $(CUDA_INCLUDE_DIR),-DCUDA_INCLUDE_DIR=$(CUDA_INCLUDE_DIR))
 	@cmake --build build/cudasim -j $(JOBS)
 
-test: build
-	$(PY) -m pytest -q
+test: build cudasim
+	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim $(PY) -m pytest -q
+
+gpu-check:  # on a machine with a GPU, in the current Python environment and with no network
+	$(MAKE) build VENV=$$($(PYTHON) -c 'import sys; print(sys.prefix)') PY=$$(command -v $(PYTHON)) \
+	  GPUS=$$($(PYTHON) -c 'import torch; print("%d%d" % torch.cuda.get_device_capability())')
+	$(PYTHON) -m bench.gpu_check build/gpu-report.md
 
 bench: build
 	$(PY) -m bench.models $(BENCH)

@@ -90,7 +90,7 @@ class Library:
         if isinstance(value, str):
             return value.encode()
         is_array = isinstance(value, list | tuple) and (ctype.item.kind != "pointer" or ctype.item is HANDLE)
-        is_array |= isinstance(value, list | tuple) and any(isinstance(item, torch.Tensor) for item in value)
+        is_array |= isinstance(value, list | tuple) and any(isinstance(item, torch.Tensor | Handle) for item in value)
         items = [self.convert(ctype.item, item, keep) for item in (value if is_array else [value])]
         keep.append(ffi.new(ffi.getctype(ctype.item, "[]"), items))
         return keep[-1]

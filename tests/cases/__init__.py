@@ -84,7 +84,8 @@ def assert_close(actual, expected, tolerance=1e-4):
 @functools.cache
 def machine():
     flags = re.search(r"^(flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[0]
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
+    simulated = "cudasim" in os.environ.get("LD_LIBRARY_PATH", "")
+    gpu = torch.cuda.get_device_name() if not simulated and torch.cuda.is_available() else ""
     return f"{torch.__version__} {flags} {gpu}"
 
 
