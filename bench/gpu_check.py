@@ -25,10 +25,11 @@ def main(report: str) -> None:
         f"sm_{st.cuda.compute_capability()}, torch {torch.__version__}\n"
     )
     tests = ["pytest", "-q", "--tb=short", "-rs", *sorted(glob.glob("tests/test_cuda_*.py"))]
-    texts, passed = zip(section("Tests", tests, "```\n"), section("Benchmarks", ["bench.gpu"], ""), strict=True)
+    sections = [section("Tests", tests, "```\n"), section("Benchmarks", ["bench.gpu"], "")]
+    texts = [text for text, _ in sections]
     Path(report).write_text("\n".join([heading, *texts]))
     print(*texts, f"The report is in {report}", sep="\n")
-    sys.exit(not all(passed))
+    sys.exit(not all(passed for _, passed in sections))
 
 
 if __name__ == "__main__":
