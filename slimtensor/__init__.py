@@ -13,7 +13,7 @@ from slimtensor.errors import (
 )
 from slimtensor.loading import load
 from slimtensor.model import Model
-from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, memory_stats, set_num_threads
+from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, manual_seed, memory_stats, set_num_threads
 from slimtensor.signature import Dim, InputSpec
 from slimtensor.tensor import Tensor, asarray, empty, empty_strided, from_blob, from_dlpack
 
@@ -43,6 +43,7 @@ __all__ = [
     "include_dir",
     "library_path",
     "load",
+    "manual_seed",
     "memory_stats",
     "set_num_threads",
 ]

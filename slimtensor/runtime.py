@@ -1,4 +1,4 @@
-"""Memory and threads."""
+"""Memory, threads and the random seed."""
 
 from typing import NamedTuple
 
@@ -35,3 +35,11 @@ def set_num_threads(n: int) -> None:
 
 def get_num_threads() -> int:
     return int(result_of("int32_t", lib.slim_get_num_threads))
+
+
+def manual_seed(seed: int) -> None:
+    """Restart the random numbers of all models and devices. The sequence is not PyTorch's."""
+    try:
+        check(lib.slim_manual_seed(seed))
+    except (TypeError, OverflowError):
+        raise InputError(f"expected a seed from 0 to 2**64 - 1, got {seed!r}") from None

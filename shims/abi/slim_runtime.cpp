@@ -1,5 +1,6 @@
-// slim_*: errors, memory and threads.
+// slim_*: errors, memory, threads and the random seed.
 #include "abi/boundary.h"
+#include "core/ops/random.h"
 #include "cpu/parallel.h"
 #include "slimtensor/slimtensor.h"
 
@@ -31,4 +32,8 @@ AOTITorchError slim_set_num_threads(int32_t count) {
 
 AOTITorchError slim_get_num_threads(int32_t* count) {
   return guarded([&] { deref(count) = cpu::num_threads(); });
+}
+
+AOTITorchError slim_manual_seed(uint64_t seed) {
+  return guarded([&] { ops::manual_seed(seed); });
 }

@@ -45,6 +45,11 @@ SLIM_API AOTITorchError slim_empty_cache(void);
 SLIM_API AOTITorchError slim_set_num_threads(int32_t count);
 SLIM_API AOTITorchError slim_get_num_threads(int32_t* count);
 
+/* ---- Random numbers */
+
+/* Restarts the one sequence that all models and devices draw from. Until then, its seed comes from the system. */
+SLIM_API AOTITorchError slim_manual_seed(uint64_t seed);
+
 /* ---- Tensors */
 
 /* `info` points into the handle, and is valid until that is deleted or assigned to. */
