@@ -3,6 +3,7 @@
 
 #include "cuda/allocator.h"
 #include "cuda/launch.h"
+#include "cuda/ops/blas.h"
 #include "cuda/transfer.h"
 
 namespace slim::cuda {
@@ -72,6 +73,9 @@ class Backend final : public DeviceBackend {
     const std::string_view text = name;
     if (text == "cudaMalloc") {
       return reinterpret_cast<const void*>(allocate_weights);
+    }
+    if (text.starts_with("aoti_torch_cuda_") && (text.ends_with("mm_out") || text.ends_with("_convolution"))) {
+      require_cublas();  // so that the model is refused now, not in its first call
     }
     const bool of_driver = text.size() > 2 && text.starts_with("cu") && text[2] >= 'A' && text[2] <= 'Z';
     return of_driver ? dlsym(api().driver, name) : text.starts_with("cuda") ? dlsym(api().runtime, name) : nullptr;

@@ -13,6 +13,7 @@ from slimtensor.errors import DeviceError, InputError
 
 __all__ = [
     "Stream",
+    "allow_tf32",
     "compute_capability",
     "current_device",
     "current_stream",
@@ -69,6 +70,11 @@ def current_device() -> int:
 def compute_capability(device: object = None) -> int:
     """As 80 for sm_80."""
     return int(result_of("int32_t", lib.slim_cuda_compute_capability, _index(device)))
+
+
+def allow_tf32(allowed: bool) -> None:
+    """Let matrix products and convolutions round float32 factors to TF32: faster, with three decimal digits."""
+    check(lib.slim_cuda_allow_tf32(bool(allowed)))
 
 
 def device_of(address: int) -> str:

@@ -42,7 +42,7 @@ bool volume_can_be_channels_last(const Convolution& op) {
 }
 
 bool gives_channels_last(const Convolution& op) {
-  if (op.input.numel() == 0) {
+  if (op.input.numel() == 0 || (!op.input.device().is_cpu() && op.input.dtype() == DType::Float64)) {
     return false;
   }
   if (op.input.dim() == 3) {  // computed as an image of height 1, once the input is contiguous

@@ -1,0 +1,104 @@
+// Unfolding for convolutions that run as matrix products, and depthwise convolution.
+#include "cuda/kernels/common.cuh"
+#include "cuda/kernels/convolution.h"
+
+namespace slim::cuda {
+namespace {
+
+// The input coordinate that a tap reads, or -1 in the padding and between the steps of a transposed convolution.
+__device__ int32_t source(const Window::Axis& axis, bool transposed, int32_t output, int32_t tap) {
+  if (!transposed) {
+    const int32_t at = output * static_cast<int32_t>(axis.stride.value) - axis.padding + tap * axis.dilation;
+    return at >= 0 && at < axis.inputs ? at : -1;
+  }
+  const int32_t spread = output + axis.padding - tap * axis.dilation;
+  uint32_t at = spread;
+  return spread >= 0 && split(at, axis.stride) == 0 && at < axis.inputs ? static_cast<int32_t>(at) : -1;
+}
+
+// A thread writes one unit, and its neighbours the next ones. With channels last, a unit can be several channels.
+template <class Unit>
+__device__ void unfold(const UnfoldParameters& p) {
+  const Window& w = p.window;
+  for_each_index(p.count, [&](uint32_t i) {
+    uint32_t rest = i, position, group, channel, tap;
+    if (w.channels_last) {
+      channel = split(rest, p.channels);
+      tap = split(rest, p.taps);
+      group = split(rest, p.groups);
+      position = split(rest, p.positions);
+    } else {
+      position = split(rest, p.positions);
+      tap = split(rest, p.taps);
+      channel = split(rest, p.channels);
+      group = split(rest, p.groups);
+    }
+    position += p.first_position;
+    int64_t offset = rest * w.image_stride + (group * p.channels.value + channel) * w.channel_stride;
+    bool inside = true;
+#pragma unroll
+    for (int d = 2; d >= 0; --d) {
+      const Window::Axis& axis = w.axes[d];
+      const int32_t at = source(axis, w.transposed, split(position, axis.outputs), split(tap, axis.taps));
+      inside &= at >= 0;
+      offset += at * axis.input_stride;
+    }
+    static_cast<Unit*>(p.columns)[i] = inside ? static_cast<const Unit*>(w.input)[offset] : Unit{};
+  });
+}
+
+// A thread sums one output. Neighbours in memory are neighbouring threads, so the cache serves the windows' overlap.
+template <class T>
+__device__ void depthwise(const DepthwiseParameters& p) {
+  using Sum = Computed<T>;
+  const Window& w = p.window;
+  const int depth = w.axes[0].taps.value, height = w.axes[1].taps.value, width = w.axes[2].taps.value;
+  for_each_index(p.count, [&](uint32_t i) {
+    uint32_t rest = i, position, channel;
+    if (w.channels_last) {
+      channel = split(rest, p.out_channels);
+      position = split(rest, p.positions);
+    } else {
+      position = split(rest, p.positions);
+      channel = split(rest, p.out_channels);
+    }
+    const int32_t out_x = split(position, w.axes[2].outputs);
+    const int32_t out_y = split(position, w.axes[1].outputs);
+    const T* weight = static_cast<const T*>(p.weight) + int64_t{channel} * depth * height * width;
+    Sum sum = p.bias != nullptr ? cast<Sum>(static_cast<const T*>(p.bias)[channel * p.bias_stride]) : 0;
+    split(channel, p.multiplier);
+    const T* plane = static_cast<const T*>(w.input) + rest * w.image_stride + channel * w.channel_stride;
+#pragma unroll 1
+    for (int a = 0; a < depth; ++a) {
+      const int32_t z = source(w.axes[0], w.transposed, position, a);
+#pragma unroll 1
+      for (int b = 0; b < height; ++b, weight += width) {
+        const int32_t y = source(w.axes[1], w.transposed, out_y, b);
+        if (z < 0 || y < 0) {
+          continue;
+        }
+        const T* row = plane + z * w.axes[0].input_stride + y * w.axes[1].input_stride;
+#pragma unroll 1
+        for (int c = 0; c < width; ++c) {
+          if (const int32_t x = source(w.axes[2], w.transposed, out_x, c); x >= 0) {
+            sum += cast<Sum>(row[x * w.axes[2].input_stride]) * cast<Sum>(weight[c]);
+          }
+        }
+      }
+    }
+    static_cast<T*>(p.out)[i] = cast<T>(sum);
+  });
+}
+
+}  // namespace
+
+SLIM_KERNEL(unfold_2, UnfoldParameters, unfold<uint16_t>)
+SLIM_KERNEL(unfold_4, UnfoldParameters, unfold<uint32_t>)
+SLIM_KERNEL(unfold_8, UnfoldParameters, unfold<uint64_t>)
+SLIM_KERNEL(unfold_16, UnfoldParameters, unfold<uint4>)
+SLIM_KERNEL(depthwise_float16, DepthwiseParameters, depthwise<Half>)
+SLIM_KERNEL(depthwise_bfloat16, DepthwiseParameters, depthwise<BFloat16>)
+SLIM_KERNEL(depthwise_float32, DepthwiseParameters, depthwise<float>)
+SLIM_KERNEL(depthwise_float64, DepthwiseParameters, depthwise<double>)
+
+}  // namespace slim::cuda

@@ -1,0 +1,40 @@
+// The parameters of the convolution kernels, shared with the host. Space always has three dimensions here.
+#pragma once
+
+#include "cuda/kernels/grid.h"
+
+namespace slim::cuda {
+
+// Which input element each tap of each output position reads.
+struct Window {
+  struct Axis {
+    Divisor outputs, taps, stride;
+    int32_t inputs, padding, dilation;
+    int64_t input_stride;
+  };
+  const void* input;
+  int64_t image_stride, channel_stride;
+  Axis axes[3];
+  bool transposed;
+  bool channels_last;  // the order of the result
+};
+
+// Writes [image, position, group, tap, channel] if channels are last, else [image, group, channel, tap, position].
+struct UnfoldParameters {
+  Window window;
+  void* columns;
+  uint32_t count, first_position;
+  Divisor positions, groups, channels, taps;
+};
+
+struct DepthwiseParameters {
+  Window window;
+  void* out;
+  const void* weight;  // contiguous
+  const void* bias;    // or null
+  int64_t bias_stride;
+  uint32_t count;
+  Divisor positions, out_channels, multiplier;
+};
+
+}  // namespace slim::cuda

@@ -1,0 +1,32 @@
+// The parameters of the kernels of cumsum and nonzero, shared with the host.
+#pragma once
+
+#include "core/dtypes.h"
+#include "cuda/kernels/grid.h"
+
+namespace slim::cuda {
+
+inline constexpr int kScanItems = 4;                        // for each thread
+inline constexpr int kScanSegment = kThreads * kScanItems;  // elements of one line that a block takes
+
+// Both tensors are contiguous [outer, length, inner], and may be the same. Sums are int64, float32 or float64.
+struct ScanParameters {
+  const void* input;
+  void* out;
+  void* totals;  // [outer * inner, segments] sums: of each segment when written, and running when read
+  DType input_type, out_type;
+  int64_t lines, length, inner;
+  uint32_t segments;
+};
+
+struct NonzeroParameters {
+  static constexpr int kMostDims = 64;
+  const bool* mask;
+  const int64_t* totals;  // running, by segment
+  int64_t* out;           // [rank, count]
+  int64_t length, count;
+  int rank;
+  int64_t sizes[kMostDims];
+};
+
+}  // namespace slim::cuda

@@ -1,0 +1,152 @@
+#include "cuda/kernels/indexing.h"
+
+#include <numeric>
+
+#include "core/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/views.h"
+#include "cuda/launch.h"
+#include "cuda/ops/ops.h"
+
+namespace slim::cuda {
+
+SLIM_CUDA_MODULE(indexing)
+
+namespace {
+
+using Loop = IndexParameters::Loop;
+
+bool continues(const Loop& inner, const Loop& outer) {
+  const auto follows = [&](int64_t inner_stride, int64_t outer_stride) {
+    return outer_stride == inner_stride * inner.size;
+  };
+  return follows(inner.listed_stride, outer.listed_stride) && follows(inner.indexed_stride, outer.indexed_stride) &&
+         std::ranges::equal(inner.index_strides, outer.index_strides, follows);
+}
+
+// The loops go in the order of `listed`'s memory, and are merged where every operand allows.
+IndexParameters pairs_of(const ops::Indexed& picked, const SlimTensor& listed) {
+  IndexParameters p{listed.bytes(), picked.base.bytes(), listed.numel(), static_cast<int>(picked.axes.size()), 0,
+                    static_cast<int>(listed.item_size()), listed.dtype(), Combine::Sum, picked.wraps, {}, {}};
+  if (p.axis_count > IndexParameters::kMostAxes) {
+    fail(ErrorKind::Unsupported, "at most ", IndexParameters::kMostAxes, " dimensions can be indexed on a GPU, got ",
+         p.axis_count);
+  }
+  for (int a = 0; a < p.axis_count; ++a) {
+    p.axes[a] = {picked.axes[a].indices.data<int64_t>(), picked.axes[a].size, picked.axes[a].stride};
+  }
+  Dims order(listed.dim());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t d) { return std::tuple(listed.stride(d) == 0, listed.stride(d), -d); });
+  for (const int64_t d : order) {
+    Loop loop{listed.size(d), listed.stride(d), picked.base.stride(d), {}};
+    for (int a = 0; a < p.axis_count; ++a) {
+      loop.index_strides[a] = picked.axes[a].indices.stride(d);
+    }
+    if (loop.size == 1) {
+      continue;
+    }
+    if (p.loop_count > 0 && continues(p.loops[p.loop_count - 1], loop)) {
+      p.loops[p.loop_count - 1].size *= loop.size;
+    } else if (p.loop_count < IndexParameters::kMostLoops) {
+      p.loops[p.loop_count++] = loop;
+    } else {
+      fail(ErrorKind::Unsupported, "indexing ", listed, " on a GPU takes more than ", p.loop_count, " nested loops");
+    }
+  }
+  return p;
+}
+
+void launch(Operation& operation, std::string_view kernel, const ops::Indexed& picked, const SlimTensor& listed,
+            Combine combine = Combine::Sum) {
+  for (const ops::Indexed::Axis& axis : picked.axes) {
+    operation.use(axis.indices);
+  }
+  IndexParameters p = pairs_of(picked, listed);
+  p.combine = combine;
+  indexing_kernels().launch(operation, kernel, {blocks_for(p.count, kThreads), kThreads}, p);
+}
+
+// Unlike a copy from the host, this does not wait for the stream.
+SlimTensor upload_element(const SlimTensor& host, Device device) {
+  const Operation operation(device.index);
+  SlimTensor out = empty(host.sizes(), host.dtype(), operation.device());
+  ScalarParameters p{out.bytes(), static_cast<int>(host.item_size()), {}};
+  std::memcpy(p.bytes, host.bytes(), host.item_size());
+  indexing_kernels().launch(operation, "scalar", {1, sizeof(p.bytes)}, p);
+  return out;
+}
+
+SlimTensor filled(double value, DType dtype, const SlimTensor& like) {
+  return expand(upload_element(ops::scalar(value, dtype), like.device()), like.sizes());
+}
+
+// Counts the values of each element in a tensor that is laid out like the output, so that one offset serves both.
+void average(Operation& operation, const ops::Scatter& op) {
+  const auto span = static_cast<int64_t>(op.out.span_bytes()) / op.out.item_size();
+  const SlimTensor counts = empty({span}, DType::Int64, op.out.device());
+  zero(counts);
+  ops::Indexed counted = op.target;
+  counted.base = reinterpret(counts, op.target.base.sizes(), op.target.base.strides(), 0);
+  launch(operation, "scatter_reduce", counted, filled(1, DType::Int64, op.values));
+  indexing_kernels().launch(
+      operation, "scatter_average", {blocks_for(span, kThreads), kThreads},
+      AverageParameters{op.out.bytes(), counts.data<int64_t>(), span, op.include_self ? 1 : 0, op.out.dtype()});
+}
+
+Combine combine_for(ops::Reduce reduce) {
+  switch (reduce) {
+    case ops::Reduce::Product:
+      return Combine::Product;
+    case ops::Reduce::Max:
+      return Combine::Max;
+    case ops::Reduce::Min:
+      return Combine::Min;
+    default:
+      return Combine::Sum;
+  }
+}
+
+}  // namespace
+
+SlimTensor gather(const ops::Gather& op) {
+  Operation operation({&op.source.base});
+  if (op.out.numel() != 0) {
+    launch(operation, "gather", op.source, op.out);
+  }
+  return op.out;
+}
+
+void scatter(const ops::Scatter& op) {
+  Operation operation({&op.out, &op.values});
+  if (op.values.numel() == 0) {
+    return;
+  }
+  if (op.reduce == ops::Reduce::Assign) {
+    launch(operation, "scatter", op.target, op.values);
+    return;
+  }
+  dispatch_among<SLIM_REDUCIBLE_TYPES>(op.out.dtype(), []<class T>() {});
+  const Combine combine = combine_for(op.reduce);
+  if (!op.include_self) {  // an extreme can start from any of its values
+    const bool extreme = combine == Combine::Max || combine == Combine::Min;
+    launch(operation, "scatter", op.target,
+           extreme ? op.values : filled(combine == Combine::Sum ? 0 : 1, op.out.dtype(), op.values));
+  }
+  launch(operation, "scatter_reduce", op.target, op.values, combine);
+  if (op.reduce == ops::Reduce::Mean) {
+    average(operation, op);
+  }
+}
+
+void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList indices, const SlimTensor& values,
+               bool accumulate) {
+  const bool single = values.device().is_cpu() && values.numel() == 1;
+  scatter(ops::begin_index_put(out, self, indices, single ? upload_element(values, out.device()) : values, accumulate, nonzero));
+}
+
+void scatter_value(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index, double value) {
+  scatter(ops::begin_scatter(out, self, dim, index, filled(value, self.dtype(), index)));
+}
+
+}  // namespace slim::cuda

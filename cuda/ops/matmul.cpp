@@ -1,0 +1,43 @@
+#include "core/copy.h"
+#include "core/views.h"
+#include "cuda/ops/blas.h"
+#include "cuda/ops/ops.h"
+
+namespace slim::cuda {
+namespace {
+
+SlimTensor as_batch(const SlimTensor& tensor) { return tensor.dim() == 2 ? unsqueeze(tensor, 0) : tensor; }
+
+// A sum of no products is a sum of one zero, for which cuBLAS is sure to scale the addend.
+SlimTensor factor(const SlimTensor& tensor, int64_t summed_dim) {
+  if (tensor.numel() != 0) {
+    return as_batch(tensor);
+  }
+  Dims sizes = as_batch(tensor).sizes();
+  sizes[summed_dim] = 1;
+  SlimTensor zeros = empty(sizes, tensor.dtype(), tensor.device());
+  zero(zeros);
+  return zeros;
+}
+
+}  // namespace
+
+void matmul(const ops::Matmul& op) {
+  const bool adds = op.addend.defined();
+  const Operation operation({&op.out, &op.a, &op.b, adds ? &op.addend : nullptr});
+  require_gemm_dtype(op.out.dtype());
+  if (op.out.numel() == 0) {
+    return;
+  }
+  const bool overlaps = op.output_overlaps();
+  const SlimTensor out = overlaps ? empty(op.out.sizes(), op.out.dtype(), op.out.device()) : op.out;
+  if (adds) {
+    copy(out, op.addend);
+  }
+  gemm(operation, as_batch(out), factor(op.a, 2), factor(op.b, 1), op.alpha, adds ? op.beta : 0);
+  if (overlaps) {
+    copy(op.out, out);
+  }
+}
+
+}  // namespace slim::cuda
