@@ -32,7 +32,7 @@ DEMO_KEY = $(shell grep -hm1 -E '^(flags|Features)' /proc/cpuinfo \
 DEMO_MODEL = $(SLIMTENSOR_CACHE)/demo/minilm-$(DEMO_KEY)
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
-.PHONY: gpu-check demo build wheel test bench lint tidy format clean toolchain
+.PHONY: gpu-check kernel-table demo build wheel test bench lint tidy format clean toolchain
 
 demo: wheel
 	@test -f $(DEMO_MODEL)/minilm.pt2 || { echo "==> Exporting MiniLM with torch (once)"; \
@@ -68,6 +68,9 @@ gpu-check:  # on a machine with a GPU, in the current Python environment and wit
 	$(MAKE) build VENV=$$($(PYTHON) -c 'import sys; print(sys.prefix)') PY=$$(command -v $(PYTHON)) \
 	  GPUS=$$($(PYTHON) -c 'import torch; print("%d%d" % torch.cuda.get_device_capability())')
 	$(PYTHON) -m bench.gpu_check build/gpu-report.md
+
+kernel-table: wheel  # in docs/cuda-kernels.md
+	$(PY) -m bench.kernel_resources build/wheel docs/cuda-kernels.md
 
 bench: build
 	$(PY) -m bench.models $(BENCH)

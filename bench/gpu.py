@@ -65,6 +65,8 @@ def benchmarks() -> Iterator[Benchmark]:
     """The first is the memcpy that sets the ceiling."""
     import cupy
 
+    from bench import gpu_ops
+
     src = torch.randn(8192, 8192, device="cuda")
     dst = torch.empty_like(src)
     yield copy_benchmark("contiguous copy, 256 MiB", dst, src)
@@ -81,6 +83,7 @@ def benchmarks() -> Iterator[Benchmark]:
     one = src[0, 0]
     yield Benchmark("item", {"slimtensor": st.asarray(one).item, "torch": one.item, "cupy": cupy.asarray(one).item})
     yield model_benchmark()
+    yield from gpu_ops.benchmarks()
 
 
 def main() -> None:

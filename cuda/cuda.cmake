@@ -17,8 +17,10 @@ file(GLOB kernels CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cu)
 foreach(kernel ${kernels})
   get_filename_component(name ${kernel} NAME_WE)
   set(image ${CMAKE_BINARY_DIR}/kernels/${name}.fatbin)
+  set(report ${CMAKE_BINARY_DIR}/kernels/${name}.report)  # each kernel's registers and memory, or nvcc's errors
   add_custom_command(OUTPUT ${image} DEPENDS ${kernel} DEPFILE ${image}.d
-    COMMAND ${SLIM_NVCC} ${flags} -MD -MF ${image}.d -fatbin ${kernel} -o ${image})
+    COMMAND ${SLIM_NVCC} ${flags} --resource-usage -MD -MF ${image}.d -fatbin ${kernel} -o ${image} 2> ${report}
+      || ! cat ${report})
   configure_file(${CMAKE_CURRENT_LIST_DIR}/embed.c.in kernels/${name}.c @ONLY)
   set_source_files_properties(${CMAKE_BINARY_DIR}/kernels/${name}.c PROPERTIES OBJECT_DEPENDS ${image})
   target_sources(slimtensor PRIVATE ${CMAKE_BINARY_DIR}/kernels/${name}.c)

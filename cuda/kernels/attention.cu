@@ -155,8 +155,9 @@ __device__ void attend(const AttentionParameters& p) {
 
 }  // namespace
 
-#define SLIM_ATTENTION(name, T, depth) \
-  SLIM_KERNEL_OF((AttentionTiling{sizeof(T), depth}.threads()), attend_##name##_##depth, AttentionParameters, attend<T, depth>)
+#define SLIM_ATTENTION(name, T, depth)                                                                        \
+  SLIM_KERNEL_OF((AttentionTiling{sizeof(T), depth}.threads()), attend_##name##_##depth, AttentionParameters, \
+                 attend<T, depth>)
 #define SLIM_ATTENTIONS(name, T) SLIM_ATTENTION(name, T, 64) SLIM_ATTENTION(name, T, 128) SLIM_ATTENTION(name, T, 256)
 
 SLIM_ATTENTIONS(float32, float)

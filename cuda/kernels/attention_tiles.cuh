@@ -54,10 +54,10 @@ __device__ inline void finish_loads() {
 // Four 8 x 8 matrices: lanes 8i to 8i + 7 give the addresses of the rows of matrix i.
 template <bool kTransposed>
 __device__ void load_matrices(uint32_t (&m)[4], uint32_t address) {
-#define SLIM_LOAD(modifier)                                                              \
+#define SLIM_LOAD(modifier)                                                                   \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])                          \
-               : "r"(address)                                                            \
+               : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])                               \
+               : "r"(address)                                                                 \
                : "memory")
   if constexpr (kTransposed) {
     SLIM_LOAD(".trans");
@@ -71,10 +71,10 @@ __device__ void load_matrices(uint32_t (&m)[4], uint32_t address) {
 template <class T>
 __device__ void multiply(Fragment& c, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
 #if __CUDA_ARCH__ >= 800
-#define SLIM_MULTIPLY(type)                                                    \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type          \
+#define SLIM_MULTIPLY(type)                                                           \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
                ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (std::is_same_v<T, Half>) {
     SLIM_MULTIPLY("f16");

@@ -4,9 +4,10 @@
 #include "core/dtypes.h"
 #include "cuda/kernels/grid.h"
 
-#define SLIM_KERNEL_OF(threads, name, Parameters, ...)                                               \
-  extern "C" __global__ void __launch_bounds__(threads) name(const __grid_constant__ Parameters p) { \
-    __VA_ARGS__(p);                                                                                  \
+// With no least number of blocks, ptxas would spill registers to fit more of them on a multiprocessor.
+#define SLIM_KERNEL_OF(threads, name, Parameters, ...)                                                  \
+  extern "C" __global__ void __launch_bounds__(threads, 2) name(const __grid_constant__ Parameters p) { \
+    __VA_ARGS__(p);                                                                                     \
   }
 #define SLIM_KERNEL(...) SLIM_KERNEL_OF(kThreads, __VA_ARGS__)
 

@@ -125,26 +125,26 @@ std::array<SlimTensor, 2> attention(const ops::Attention& op, const AttentionOpt
   const auto depth = static_cast<uint32_t>(std::max({key.size(3), value.size(3), int64_t{64}}));
   const AttentionTiling tiling{static_cast<int>(item_size(dtype)), static_cast<int>(std::bit_ceil(depth))};
   const auto narrowed = [](int64_t size) { return static_cast<int32_t>(size); };
-  AttentionParameters p{.query = operand(query),
-                        .key = operand(key),
-                        .value = operand(value),
-                        .out = operand(result),
-                        .bias = operand(bias),
-                        .logsumexp = logsumexp.data<float>(),
-                        .heads = narrowed(query.size(1)),
-                        .heads_per_key = narrowed(query.size(1) / key.size(1)),
-                        .queries = narrowed(query.size(2)),
-                        .keys = narrowed(key.size(2)),
-                        .key_depth = narrowed(key.size(3)),
-                        .value_depth = narrowed(value.size(3)),
-                        .logsumexp_rows = narrowed(logsumexp.size(2)),
-                        .tiles = ceil_div(narrowed(query.size(2)), tiling.queries()),
-                        .before = 0,
-                        .after = 0,
-                        .scale = static_cast<float>(op.scale),
-                        .masked_logsumexp =
-                            options.kind == AttentionKind::Flash ? std::numeric_limits<float>::infinity() : 0,
-                        .bias_is_float32 = bias.defined() && bias.dtype() == DType::Float32};
+  AttentionParameters p{
+      .query = operand(query),
+      .key = operand(key),
+      .value = operand(value),
+      .out = operand(result),
+      .bias = operand(bias),
+      .logsumexp = logsumexp.data<float>(),
+      .heads = narrowed(query.size(1)),
+      .heads_per_key = narrowed(query.size(1) / key.size(1)),
+      .queries = narrowed(query.size(2)),
+      .keys = narrowed(key.size(2)),
+      .key_depth = narrowed(key.size(3)),
+      .value_depth = narrowed(value.size(3)),
+      .logsumexp_rows = narrowed(logsumexp.size(2)),
+      .tiles = ceil_div(narrowed(query.size(2)), tiling.queries()),
+      .before = 0,
+      .after = 0,
+      .scale = static_cast<float>(op.scale),
+      .masked_logsumexp = options.kind == AttentionKind::Flash ? std::numeric_limits<float>::infinity() : 0,
+      .bias_is_float32 = bias.defined() && bias.dtype() == DType::Float32};
   set_visible_keys(p, op.causal, options);
   attention_kernels().launch(operation, concat("attend_", dtype, "_", tiling.depth),
                              {static_cast<unsigned>(query.size(0) * p.heads * p.tiles),

@@ -73,7 +73,8 @@ void check_cublas(int status, const char* doing) {
   }
 }
 
-// One thread's handles. Destroying a handle would wait for its device, so a thread that ends leaves its own to the next.
+// One thread's handles. Destroying a handle would wait for its device, so a thread that ends leaves its own to the
+// next.
 class Handles {
  public:
   Handles() = default;
@@ -197,14 +198,13 @@ void column_major_gemm(const Operation& operation, const SlimTensor& out, const 
   const int lda = column_distance(a.stored);
   const int ldb = column_distance(b.stored);
   const int ldc = column_distance(out);
-  check_cublas(batches == 1
-                   ? library.cublasGemmEx(handle, a.transposed, b.transposed, m, n, k, alpha_at, a.stored.bytes(), type,
-                                          lda, b.stored.bytes(), type, ldb, beta_at, out.bytes(), type, ldc, compute,
-                                          kDefaultAlgorithm)
-                   : library.cublasGemmStridedBatchedEx(
-                         handle, a.transposed, b.transposed, m, n, k, alpha_at, a.stored.bytes(), type, lda,
-                         a.stored.stride(0), b.stored.bytes(), type, ldb, b.stored.stride(0), beta_at, out.bytes(),
-                         type, ldc, out.stride(0), batches, compute, kDefaultAlgorithm),
+  check_cublas(batches == 1 ? library.cublasGemmEx(handle, a.transposed, b.transposed, m, n, k, alpha_at,
+                                                   a.stored.bytes(), type, lda, b.stored.bytes(), type, ldb, beta_at,
+                                                   out.bytes(), type, ldc, compute, kDefaultAlgorithm)
+                            : library.cublasGemmStridedBatchedEx(
+                                  handle, a.transposed, b.transposed, m, n, k, alpha_at, a.stored.bytes(), type, lda,
+                                  a.stored.stride(0), b.stored.bytes(), type, ldb, b.stored.stride(0), beta_at,
+                                  out.bytes(), type, ldc, out.stride(0), batches, compute, kDefaultAlgorithm),
                "multiplying matrices");
 }
 

@@ -26,8 +26,17 @@ bool continues(const Loop& inner, const Loop& outer) {
 
 // The loops go in the order of `listed`'s memory, and are merged where every operand allows.
 IndexParameters pairs_of(const ops::Indexed& picked, const SlimTensor& listed) {
-  IndexParameters p{listed.bytes(), picked.base.bytes(), listed.numel(), static_cast<int>(picked.axes.size()), 0,
-                    static_cast<int>(listed.item_size()), listed.dtype(), Combine::Sum, picked.wraps, {}, {}};
+  IndexParameters p{listed.bytes(),
+                    picked.base.bytes(),
+                    listed.numel(),
+                    static_cast<int>(picked.axes.size()),
+                    0,
+                    static_cast<int>(listed.item_size()),
+                    listed.dtype(),
+                    Combine::Sum,
+                    picked.wraps,
+                    {},
+                    {}};
   if (p.axis_count > IndexParameters::kMostAxes) {
     fail(ErrorKind::Unsupported, "at most ", IndexParameters::kMostAxes, " dimensions can be indexed on a GPU, got ",
          p.axis_count);
@@ -142,7 +151,8 @@ void scatter(const ops::Scatter& op) {
 void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList indices, const SlimTensor& values,
                bool accumulate) {
   const bool single = values.device().is_cpu() && values.numel() == 1;
-  scatter(ops::begin_index_put(out, self, indices, single ? upload_element(values, out.device()) : values, accumulate, nonzero));
+  scatter(ops::begin_index_put(out, self, indices, single ? upload_element(values, out.device()) : values, accumulate,
+                               nonzero));
 }
 
 void scatter_value(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index, double value) {

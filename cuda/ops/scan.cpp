@@ -34,7 +34,8 @@ DType sum_type(DType dtype) {
 // The tensors are contiguous, and hold lines of `length` elements that are `inner` apart.
 ScanParameters lines_of(const SlimTensor& input, int64_t length, int64_t inner) {
   const auto segments = static_cast<uint32_t>(ceil_div<int64_t>(length, kScanSegment));
-  return {input.bytes(), nullptr, nullptr, input.dtype(), input.dtype(), input.numel() / length, length, inner, segments};
+  return {input.bytes(),          nullptr, nullptr, input.dtype(), input.dtype(),
+          input.numel() / length, length,  inner,   segments};
 }
 
 void launch_segments(const Operation& operation, DType sums, const ScanParameters& p) {
@@ -75,7 +76,8 @@ SlimTensor parts_of(const SlimTensor& tensor) {
   if (kind_of(tensor.dtype()) != DTypeKind::Complex) {
     return tensor;
   }
-  const DType part = tensor.item_size() == 4 ? DType::Float16 : (tensor.item_size() == 8 ? DType::Float32 : DType::Float64);
+  const DType part =
+      tensor.item_size() == 4 ? DType::Float16 : (tensor.item_size() == 8 ? DType::Float32 : DType::Float64);
   return {tensor.storage(), part, Dims{2 * tensor.numel()}, Dims{1}, 2 * tensor.storage_offset()};
 }
 
@@ -95,7 +97,8 @@ SlimTensor cumsum(const ops::Scan& op) {
   if (!direct) {
     copy(out, op.input);
   }
-  scan(operation, parts, lines_of(direct ? parts_of(op.input) : parts, op.length, op.inner * parts.numel() / out.numel()));
+  scan(operation, parts,
+       lines_of(direct ? parts_of(op.input) : parts, op.length, op.inner * parts.numel() / out.numel()));
   return out;
 }
 
@@ -113,8 +116,13 @@ SlimTensor nonzero(const SlimTensor& input) {
   SlimTensor out = ops::nonzero_output(input, count);
   if (out.numel() != 0) {
     static_assert(NonzeroParameters::kMostDims >= kMaxRank);
-    NonzeroParameters p{mask.data<bool>(), totals.data<int64_t>(), out.data<int64_t>(), mask.numel(), count,
-                        static_cast<int>(input.dim()), {}};
+    NonzeroParameters p{mask.data<bool>(),
+                        totals.data<int64_t>(),
+                        out.data<int64_t>(),
+                        mask.numel(),
+                        count,
+                        static_cast<int>(input.dim()),
+                        {}};
     std::ranges::copy(input.sizes(), p.sizes);
     scan_kernels().launch(operation, "nonzero", {line.segments, kThreads}, p);
   }

@@ -36,8 +36,9 @@ void scatter(AtenTensorHandle out, AtenTensorHandle self, int64_t dim, AtenTenso
 AOTITorchError aoti_torch_index_put_out(AtenTensorHandle out, AtenTensorHandle self, const AtenTensorHandle* indices,
                                         uint32_t num_indices, AtenTensorHandle values, bool accumulate) {
   return guarded([&] {
-    kernels_for(unwrap(out)).index_put(aligned(unwrap(out)), beside(out, self), index_list(indices, num_indices),
-                                       aligned(unwrap(values)), accumulate);
+    kernels_for(unwrap(out))
+        .index_put(aligned(unwrap(out)), beside(out, self), index_list(indices, num_indices), aligned(unwrap(values)),
+                   accumulate);
   });
 }
 

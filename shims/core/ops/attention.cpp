@@ -23,7 +23,8 @@ Attention check_attention(const SlimTensor& query, const SlimTensor& key, const 
   require(key.dtype() == query.dtype() && value.dtype() == query.dtype(),
           "query, key and value differ in dtype: ", query, ", ", key, " and ", value);
   const int compared = query.device().is_cpu() ? 4 : 3;  // a GPU's values can have a depth of their own
-  require(std::equal(key.sizes().begin(), key.sizes().begin() + compared, value.sizes().begin()), "key and value differ in shape: ", key, " and ", value);
+  require(std::equal(key.sizes().begin(), key.sizes().begin() + compared, value.sizes().begin()),
+          "key and value differ in shape: ", key, " and ", value);
   require(key.size(0) == query.size(0) && key.size(3) == query.size(3),
           "query and key differ in batch or depth: ", query, " and ", key);
   require(key.size(1) > 0 ? query.size(1) % key.size(1) == 0 : query.size(1) == 0, "the heads of the query ", query,
