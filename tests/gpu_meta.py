@@ -14,9 +14,11 @@ def assert_cuda_layout(results, operator, *args):
     def fake(tensor):
         return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="cuda")
 
-    def backend(x, *rest, select=torch._C._select_conv_backend, **named):
+    def backend(x, w, *rest, select=torch._C._select_conv_backend, **named):
         """With no GPU to ask, torch believes that cuDNN has no bfloat16."""
-        return torch._C._ConvBackend.Cudnn if x.dtype == torch.bfloat16 else select(x, *rest, **named)
+        if x.dtype == torch.bfloat16:
+            x, w, named["bias"] = x.half(), w.half(), None
+        return select(x, w, *rest, **named)
 
     with FakeTensorMode(), mock.patch("torch._C._select_conv_backend", backend):
         expected = operator(*pytree.tree_map_only(torch.Tensor, fake, args))

@@ -113,7 +113,10 @@ def test_index_and_index_put(dtype):
         indices = random_indices(rng, x.shape)
         picked = call("cuda_index_Tensor", x, indices)
         assert_equal(picked, aten.index(x, indices))
-        assert_cuda_layout(picked, aten.index, x, indices)
+        if any(index is not None and index.dim() for index in indices):
+            assert_cuda_layout(picked, aten.index, x, indices)
+        else:  # where the meta function disagrees with torch's own kernels
+            assert_same_layout(picked, aten.index(x, indices))
         accumulate = rng.random() < 0.5 and not dtype.is_complex
         x = x if dtype.is_complex else x.clamp(0, 3).to(dtype)  # sums that bfloat16 holds exactly
         # Repeated indices are assigned equal values.

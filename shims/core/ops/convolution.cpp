@@ -41,8 +41,14 @@ bool volume_can_be_channels_last(const Convolution& op) {
          (op.weight.size(-1) > 3 && op.weight.size(-2) > 3) || input.numel() / input.size(-1) > kSmall;
 }
 
-bool gives_channels_last(const Convolution& op) {
-  if (op.input.numel() == 0 || (!op.input.device().is_cpu() && op.input.dtype() == DType::Float64)) {
+// On a GPU, only cuDNN gives channels-last. libtorch asks it for none in float64, and does without it where an output
+// padding reaches the stride.
+bool gpu_can_be_channels_last(const Convolution& op, const Dims& output_padding) {
+  return op.input.dtype() != DType::Float64 && std::ranges::equal(output_padding, op.stride, std::less());
+}
+
+bool gives_channels_last(const Convolution& op, const Dims& output_padding) {
+  if (op.input.numel() == 0 || (!op.input.device().is_cpu() && !gpu_can_be_channels_last(op, output_padding))) {
     return false;
   }
   if (op.input.dim() == 3) {  // computed as an image of height 1, once the input is contiguous
@@ -96,7 +102,8 @@ Convolution check_convolution(const SlimTensor& input, const SlimTensor& weight,
             " and dilation ", op.dilation);
     op.out_sizes.push_back((transposed ? last : last / op.stride[d]) + 1);
   }
-  op.out_strides = gives_channels_last(op) ? channels_last_strides(op.out_sizes) : contiguous_strides(op.out_sizes);
+  op.out_strides =
+      gives_channels_last(op, extra) ? channels_last_strides(op.out_sizes) : contiguous_strides(op.out_sizes);
   return op;
 }
 
