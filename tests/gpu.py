@@ -53,7 +53,8 @@ def call(name, *args, device="cuda:0"):
         return download(st.Tensor.from_handle(another_handle(result.pointer))) if defined else None
 
     results = SLIM.invoke(name, *map(place, args))
-    for tensor, copy in placed:
+    while placed:  # place() is in a cycle, which must keep no tensor
+        tensor, copy = placed.pop(0)
         count = span(tensor.shape, tensor.stride())
         tensor.detach().as_strided([count], [1]).copy_(download(copy.reinterpret([count], [1])))
     return tuple(map(fetch, results)) if isinstance(results, tuple) else fetch(results)

@@ -81,7 +81,7 @@ AOTITorchError aoti_torch_cuda_index_put(AtenTensorHandle self, const AtenTensor
                                          AtenTensorHandle values, int32_t accumulate, AtenTensorHandle* ret0) {
   return returning(ret0, [&] {
     SlimTensor out = clone(on_gpu(self));
-    cuda::index_put(out, out, index_list(indices, indices_len_), aligned(unwrap(values)), accumulate != 0);
+    cuda::index_put(out, out, index_list(indices, indices_len_), unwrap_aligned(values), accumulate != 0);
     return out;
   });
 }

@@ -21,13 +21,14 @@ Kernels kernels_for(const SlimTensor& out) {
 }
 
 const SlimTensor& beside(AtenTensorHandle out, AtenTensorHandle handle) {
-  return aligned(unwrap_on(unwrap(out).device().type, handle));
+  unwrap_on(unwrap(out).device().type, handle);
+  return unwrap_aligned(handle);
 }
 
 void scatter(AtenTensorHandle out, AtenTensorHandle self, int64_t dim, AtenTensorHandle index, AtenTensorHandle src,
              ops::Reduce reduce, bool include_self) {
   const Kernels kernels = kernels_for(unwrap(out));
-  kernels.scatter(ops::begin_scatter(aligned(unwrap(out)), beside(out, self), dim, beside(out, index), beside(out, src),
+  kernels.scatter(ops::begin_scatter(unwrap_aligned(out), beside(out, self), dim, beside(out, index), beside(out, src),
                                      reduce, include_self));
 }
 
@@ -37,7 +38,7 @@ AOTITorchError aoti_torch_index_put_out(AtenTensorHandle out, AtenTensorHandle s
                                         uint32_t num_indices, AtenTensorHandle values, bool accumulate) {
   return guarded([&] {
     kernels_for(unwrap(out))
-        .index_put(aligned(unwrap(out)), beside(out, self), index_list(indices, num_indices), aligned(unwrap(values)),
+        .index_put(unwrap_aligned(out), beside(out, self), index_list(indices, num_indices), unwrap_aligned(values),
                    accumulate);
   });
 }
