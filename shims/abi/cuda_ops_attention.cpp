@@ -65,6 +65,24 @@ void give_size(int64_t* slot, AtenTensorHandle tensor, int64_t dim) {
   }
 }
 
+void flash_forward(AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value,
+                   std::array<const AtenTensorHandle*, 3> lengths, double dropout, bool causal, bool debug,
+                   const double* scale, std::array<const int64_t*, 2> window, const AtenTensorHandle* slopes,
+                   std::array<AtenTensorHandle*, 5> results) {
+  refuse({{"packed sequences", std::ranges::any_of(lengths, optional_on_gpu)},
+          {"ALiBi slopes", optional_on_gpu(slopes)},
+          {"debug masks", debug}});
+  const Options options{Kind::Flash, true, true, optional_of(window[0]).value_or(-1),
+                        optional_of(window[1]).value_or(-1)};
+  const auto [out, logsumexp] =
+      attend(Order::SequenceFirst, query, key, value, nullptr, dropout, causal, scale, options);
+  give({{results[0], out},
+        {results[1], logsumexp},
+        {results[2], unused({2}, DType::UInt64)},
+        {results[3], unused({}, DType::UInt64)},
+        {results[4], no_mask(out)}});
+}
+
 }  // namespace
 
 AOTITorchError aoti_torch_cuda__scaled_dot_product_flash_attention(
@@ -120,6 +138,19 @@ AOTITorchError aoti_torch_cuda__scaled_dot_product_cudnn_attention(
   });
 }
 
+AOTITorchError aoti_torch_cuda__flash_attention_forward(
+    AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value, AtenTensorHandle* cum_seq_q,
+    AtenTensorHandle* cum_seq_k, int64_t /*max_q*/, int64_t /*max_k*/, double dropout_p, int32_t is_causal,
+    int32_t return_debug_mask, double* scale, int64_t* window_size_left, int64_t* window_size_right,
+    AtenTensorHandle* seqused_k, AtenTensorHandle* alibi_slopes, AtenTensorHandle* ret0, AtenTensorHandle* ret1,
+    AtenTensorHandle* ret2, AtenTensorHandle* ret3, AtenTensorHandle* ret4) {
+  return guarded([&] {
+    flash_forward(query, key, value, {cum_seq_q, cum_seq_k, seqused_k}, dropout_p, is_causal != 0,
+                  return_debug_mask != 0, scale, {window_size_left, window_size_right}, alibi_slopes,
+                  {ret0, ret1, ret2, ret3, ret4});
+  });
+}
+
 AOTITorchError aoti_torch_cuda__flash_attention_forward_v2(
     AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value, AtenTensorHandle* cum_seq_q,
     AtenTensorHandle* cum_seq_k, int64_t /*max_q*/, int64_t /*max_k*/, double dropout_p, int32_t is_causal,
@@ -128,32 +159,11 @@ AOTITorchError aoti_torch_cuda__flash_attention_forward_v2(
     AtenTensorHandle* ret0, AtenTensorHandle* ret1, AtenTensorHandle* ret2, AtenTensorHandle* ret3,
     AtenTensorHandle* ret4) {
   return guarded([&] {
-    refuse(
-        {{"packed sequences", optional_on_gpu(cum_seq_q) || optional_on_gpu(cum_seq_k) || optional_on_gpu(seqused_k)},
-         {"ALiBi slopes", optional_on_gpu(alibi_slopes)},
-         {"paged caches", optional_on_gpu(block_table)},
-         {"debug masks", return_debug_mask != 0}});
-    const Options options{Kind::Flash, true, true, optional_of(window_size_left).value_or(-1),
-                          optional_of(window_size_right).value_or(-1)};
-    const auto [out, logsumexp] =
-        attend(Order::SequenceFirst, query, key, value, nullptr, dropout_p, is_causal != 0, scale, options);
-    give({{ret0, out},
-          {ret1, logsumexp},
-          {ret2, unused({2}, DType::UInt64)},
-          {ret3, unused({}, DType::UInt64)},
-          {ret4, no_mask(out)}});
+    refuse({{"paged caches", optional_on_gpu(block_table)}});
+    flash_forward(query, key, value, {cum_seq_q, cum_seq_k, seqused_k}, dropout_p, is_causal != 0,
+                  return_debug_mask != 0, scale, {window_size_left, window_size_right}, alibi_slopes,
+                  {ret0, ret1, ret2, ret3, ret4});
   });
-}
-
-AOTITorchError aoti_torch_cuda__flash_attention_forward(
-    AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value, AtenTensorHandle* cum_seq_q,
-    AtenTensorHandle* cum_seq_k, int64_t max_q, int64_t max_k, double dropout_p, int32_t is_causal,
-    int32_t return_debug_mask, double* scale, int64_t* window_size_left, int64_t* window_size_right,
-    AtenTensorHandle* seqused_k, AtenTensorHandle* alibi_slopes, AtenTensorHandle* ret0, AtenTensorHandle* ret1,
-    AtenTensorHandle* ret2, AtenTensorHandle* ret3, AtenTensorHandle* ret4) {
-  return aoti_torch_cuda__flash_attention_forward_v2(
-      query, key, value, cum_seq_q, cum_seq_k, max_q, max_k, dropout_p, is_causal, return_debug_mask, scale,
-      window_size_left, window_size_right, seqused_k, alibi_slopes, nullptr, nullptr, ret0, ret1, ret2, ret3, ret4);
 }
 
 AOTITorchError aoti_torch_cuda__efficient_attention_forward(
