@@ -125,5 +125,5 @@ def test_the_last_error_belongs_to_its_thread():
 def test_only_public_functions_are_exported():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", st.library_path()], text=True)
     exported = {line.split()[-1] for line in listing.splitlines()}
-    declared = {name for name in dir(lib) if callable(getattr(lib, name))}
+    declared = {name for name in dir(lib) if isinstance(getattr(lib, name), type(len))}  # not the Python callbacks
     assert {name for name in exported if not name.startswith("Sleef_")} == declared
