@@ -5,6 +5,7 @@
 #ifndef SLIMTENSOR_SLIMTENSOR_H
 #define SLIMTENSOR_SLIMTENSOR_H
 
+#include <slimtensor/allocator.h>
 #include <slimtensor/cuda.h>
 #include <slimtensor/model.h>
 #include <slimtensor/shim.h>
