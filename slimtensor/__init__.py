@@ -1,5 +1,8 @@
 """Run AOTInductor models with no PyTorch installed."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from slimtensor import abi, cuda
 from slimtensor._native import include_dir, library_path
 from slimtensor.errors import (
@@ -16,11 +19,23 @@ from slimtensor.model import Model
 from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, manual_seed, memory_stats, set_num_threads
 from slimtensor.signature import Dim, InputSpec
 from slimtensor.tensor import Tensor, asarray, empty, empty_strided, from_blob, from_dlpack
+from slimtensor.verification import ErrorStats, error_stats
+
+if TYPE_CHECKING:
+    from slimtensor import pte
+else:
+
+    def __getattr__(name):
+        if name == "pte":  # imported on first use, to keep start-up short
+            return importlib.import_module("slimtensor.pte")
+        raise AttributeError(f"module 'slimtensor' has no attribute {name!r}")
+
 
 __version__: str = abi.ffi.string(abi.lib.slim_version()).decode()
 __all__ = [
     "DeviceError",
     "Dim",
+    "ErrorStats",
     "FormatError",
     "InputError",
     "InputSpec",
@@ -37,6 +52,7 @@ __all__ = [
     "empty",
     "empty_cache",
     "empty_strided",
+    "error_stats",
     "from_blob",
     "from_dlpack",
     "get_num_threads",
@@ -45,5 +61,6 @@ __all__ = [
     "load",
     "manual_seed",
     "memory_stats",
+    "pte",
     "set_num_threads",
 ]

@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 from slimtensor.errors import FormatError, InputError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+EXECUTORCH_KINDS = {b"ET12": ".pte", b"FT01": ".ptd", b"BP08": ".bpte"}  # by the identifier at byte 4
 
 
 class FileRange(NamedTuple):
@@ -26,6 +27,16 @@ def memory_file(chunks: Iterable[bytes | bytearray | memoryview]) -> BinaryIO:
         file.close()
         raise
     return file
+
+
+def is_executorch(source: object) -> bool:
+    """Whether the source is one of ExecuTorch's files, or an object of slimtensor.pte that stands for one."""
+    if isinstance(source, (bytes, bytearray, memoryview)):
+        return bytes(source[:8])[4:8] in EXECUTORCH_KINDS
+    if isinstance(source, (str, os.PathLike)) and os.path.isfile(source):
+        with open(source, "rb") as file:
+            return file.read(8)[4:] in EXECUTORCH_KINDS
+    return type(source).__module__.startswith("slimtensor.pte.")
 
 
 def open_source(source: Source) -> tuple[BinaryIO, str]:

@@ -1,19 +1,34 @@
 """Model: what load() returns."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 from slimtensor.call_spec import CallSpec
 from slimtensor.errors import InputError
 from slimtensor.interop import Arguments, result_maker
-from slimtensor.runner import Runner
+from slimtensor.manifest import Manifest
 from slimtensor.signature import InputSpec
+from slimtensor.tensor import Tensor
+
+
+class Runnable(Protocol):
+    """A Runner, or a method of a .pte."""
+
+    manifest: Manifest
+    device: str
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor | None]: ...
+    def run_arrays(self, inputs: Sequence[Any]) -> list[Any] | None: ...
+    def weight_names(self) -> list[str]: ...
+    def read_weight(self, name: str) -> Tensor: ...
+    def update_weights(self, weights: Mapping[str, Tensor]) -> None: ...
+    def close(self) -> None: ...
 
 
 class Model:
     """A loaded model. Any thread may call it, and the GIL is released while it runs."""
 
-    def __init__(self, runner: Runner, call_spec: CallSpec) -> None:
+    def __init__(self, runner: Runnable, call_spec: CallSpec) -> None:
         self._runner = runner
         self._call_spec = call_spec
         self._name = runner.manifest.name

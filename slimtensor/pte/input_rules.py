@@ -1,0 +1,45 @@
+"""The rules for a delegate's inputs.
+
+A program gives only upper bounds for a dynamic tensor. Which of its sizes vary is read from the library, where the
+messages of Inductor's optional input checks name each one. Nothing tells which of those must agree.
+"""
+
+import re
+from functools import cached_property
+
+from slimtensor.expressions import Expression, Size, product
+from slimtensor.manifest import DimRule, InputRule
+from slimtensor.pte.tensors import TensorInfo
+
+_FIXED = re.compile(rb"input_handles\[(\d{1,6})\]: unmatched dim value at (\d{1,2}),")
+_LOWEST = re.compile(rb"expected it to be >= (\d{1,18}),")
+
+
+class LibraryChecks:
+    def __init__(self, library: memoryview | bytes = b"") -> None:
+        self._library = library
+
+    @cached_property
+    def _fixed(self) -> set[tuple[int, int]]:
+        return {(int(index), int(dim)) for index, dim in _FIXED.findall(self._library)}
+
+    @cached_property
+    def _lowest(self) -> int:
+        """The least of all lower bounds, as the messages do not tell whose each is. Dim(min=1) is recorded as 2."""
+        lowest = min(map(int, _LOWEST.findall(self._library)), default=1)
+        return 1 if lowest == 2 else lowest
+
+    def rule(self, index: int, info: TensorInfo) -> InputRule:
+        """A delegate is a pure function of its inputs: the program writes a changed one back with copy_."""
+        dims: dict[int, DimRule] = {}
+        stride: Expression = 1
+        for dim in reversed(info.dim_order):
+            size = info.shape[dim]
+            if info.dynamism == "static" or ((index, dim) in self._fixed and info.dynamism == "bounded"):
+                dims[dim] = DimRule(size, stride)
+                stride = product(stride, max(size, 1))
+            else:
+                highest = size if info.dynamism == "bounded" else None
+                dims[dim] = DimRule(None, stride, min(self._lowest, highest or self._lowest), highest)
+                stride = product(stride, Size(index, dim))
+        return InputRule(info.dtype, info.device.partition(":")[0], [dims[d] for d in sorted(dims)], unwritten=True)

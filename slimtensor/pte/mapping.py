@@ -1,0 +1,114 @@
+"""Files as read-only views, and the way back from a view to its place in the file."""
+
+import contextlib
+import mmap
+import os
+import weakref
+from collections.abc import Iterator
+
+import numpy as np
+
+from slimtensor import files
+from slimtensor.errors import FormatError, InputError, UnsupportedError
+from slimtensor.pte.flatbuffer import Data
+
+_PIECE = 1 << 20
+
+
+class _Mapping(mmap.mmap):
+    fd: int
+
+
+def path_of(source: object) -> str | None:
+    return os.fsdecode(source) if isinstance(source, (str, os.PathLike)) else None
+
+
+def label_of(source: object) -> str:
+    """What to call a source in messages."""
+    return os.path.basename(path_of(source) or "the data")
+
+
+def as_bytes(data: Data) -> memoryview:
+    try:
+        view = memoryview(data)
+        return (view.cast("B") if view.nbytes else memoryview(b"")).toreadonly()
+    except TypeError:
+        raise InputError(f"expected a path or contiguous bytes, got {type(data).__name__}") from None
+
+
+def view_of(source: files.Source) -> memoryview:
+    """All of a path or of bytes, with no copy. A file stays mapped as long as any part of the view lives."""
+    if not isinstance(source, (str, os.PathLike)):
+        return as_bytes(bytes(source) if hasattr(source, "write_to") else source)
+    with files.open_source(source)[0] as file:
+        if not os.fstat(file.fileno()).st_size:
+            return memoryview(b"")
+        mapping = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
+        mapping.fd = os.dup(file.fileno())
+    weakref.finalize(mapping, os.close, mapping.fd)
+    return memoryview(mapping)
+
+
+def require_kind(data: memoryview, *kinds: str) -> str:
+    kind = files.EXECUTORCH_KINDS.get(bytes(data[4:8]))
+    if kind is None or kind not in kinds:
+        found = f"it is a {kind} file" if kind else f"its identifier at byte 4 is {bytes(data[4:8])!r}"
+        found = found if len(data) >= 8 else f"it ends at byte {len(data)}"
+        raise FormatError(f"it is not a {' or '.join(kinds)} file: {found}")
+    return kind
+
+
+@contextlib.contextmanager
+def naming(label: str) -> Iterator[None]:
+    """Puts the file's name before the message of an error that is about the file."""
+    try:
+        yield
+    except (FormatError, UnsupportedError) as error:
+        raise type(error)(f"cannot read {label}: {error}") from None
+
+
+def address_of(data: Data | mmap.mmap) -> int:
+    return int(np.frombuffer(data, np.uint8).ctypes.data)
+
+
+def _place_of(data: memoryview) -> files.FileRange | None:
+    if isinstance(data.obj, _Mapping) and data.nbytes:
+        return files.FileRange(data.obj.fd, address_of(data) - address_of(data.obj), data.nbytes)
+    return None
+
+
+@contextlib.contextmanager
+def file_range(data: memoryview) -> Iterator[files.FileRange]:
+    """The data as the native runner takes it. What no file holds is copied to one in memory."""
+    if place := _place_of(data):
+        yield place
+    else:
+        with files.memory_file([data]) as file:
+            yield files.FileRange(file.fileno(), 0, data.nbytes)
+
+
+def pieces(data: memoryview) -> Iterator[bytes]:
+    """The data in short runs. A file's part is read through its descriptor, which leaves no pages resident."""
+    place = _place_of(data)
+    for start in range(0, data.nbytes, _PIECE):
+        size = min(_PIECE, data.nbytes - start)
+        piece = os.pread(place.fd, size, place.offset + start) if place else bytes(data[start : start + size])
+        if len(piece) != size:
+            raise FormatError("a file was truncated while it was open")
+        yield piece
+
+
+def same_bytes(first: memoryview, second: memoryview) -> bool:
+    if first is second or first.nbytes != second.nbytes:
+        return first is second
+    here, there = _place_of(first), _place_of(second)
+    if here and there and here.offset == there.offset and os.path.sameopenfile(here.fd, there.fd):
+        return True
+    return all(a == b for a, b in zip(pieces(first), pieces(second), strict=True))
+
+
+def drop_pages(data: memoryview) -> None:
+    """Let go of the pages of a file that the process has read. Reading them again brings them back."""
+    if isinstance(data.obj, _Mapping) and (place := _place_of(data)):
+        before = place.offset % mmap.PAGESIZE
+        data.obj.madvise(mmap.MADV_DONTNEED, place.offset - before, place.size + before)
