@@ -75,6 +75,7 @@ kernel-table: wheel  # in docs/cuda-kernels.md
 bench: build
 	$(PY) -m bench.models $(BENCH)
 	$(PY) -m bench.startup $(BENCH)
+	$(PY) -m bench.pte_open
 	$(PY) -m pytest -q bench/test_shims.py
 
 lint: $(READY)
