@@ -2,6 +2,8 @@
 
 import torch
 
+from shims import LIBTORCH, call
+
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 
@@ -43,3 +45,18 @@ def assert_same_layout(actual, expected):
         return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
 
     assert (actual.dtype, actual.shape, layout(actual)) == (expected.dtype, expected.shape, layout(expected))
+
+
+def assert_same(actual, expected, exact=True):
+    """A tensor or a tuple of them has the dtypes, layouts and values of another."""
+    if isinstance(expected, tuple):
+        for one, other in zip(actual, expected, strict=True):
+            assert_same(one, other, exact)
+        return
+    torch.testing.assert_close(actual, expected, equal_nan=True, **({"rtol": 0, "atol": 0} if exact else {}))
+    if expected.numel():
+        assert_same_layout(actual, expected)
+
+
+def assert_as_libtorch(name, *args, exact=True):
+    assert_same(call(name, *args), LIBTORCH.call(name, *args), exact)

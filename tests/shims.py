@@ -14,6 +14,7 @@ from slimtensor.abi import ffi, lib
 LIBTORCH_PATH = Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"
 HANDLE = ffi.typeof("AtenTensorHandle")
 LENGTH = ffi.typeof("int64_t")
+OPTIONAL_LIST = ffi.typeof("int64_t**")
 DTYPE_CODES = {
     getattr(torch, name.removeprefix("aoti_torch_dtype_")): getattr(lib, name)()
     for name in dir(lib)
@@ -87,10 +88,10 @@ class Library:
             return keep[-1].pointer
         if ctype.kind != "pointer":
             return DTYPE_CODES[value] if isinstance(value, torch.dtype) else value
-        if isinstance(value, str):
-            return value.encode()
-        is_array = isinstance(value, list | tuple) and (ctype.item.kind != "pointer" or ctype.item is HANDLE)
-        is_array |= isinstance(value, list | tuple) and any(isinstance(item, torch.Tensor | Handle) for item in value)
+        if isinstance(value, str) and ctype.item.kind != "pointer":
+            keep.append(ffi.new("char[]", value.encode()))
+            return keep[-1]
+        is_array = isinstance(value, list | tuple) and ctype is not OPTIONAL_LIST
         items = [self.convert(ctype.item, item, keep) for item in (value if is_array else [value])]
         keep.append(ffi.new(ffi.getctype(ctype.item, "[]"), items))
         return keep[-1]
@@ -106,7 +107,7 @@ class Library:
                 values.append(self.convert(types[at], arg, keep))
                 # A list has its length after it, but for strides, which come straight after their sizes.
                 has_length = types[at + 1 : at + 2] == (LENGTH,) and (at == 0 or types[at - 1] is not types[at])
-                optional_list = arg is None and types[at] is ffi.typeof("int64_t**")
+                optional_list = arg is None and types[at] is OPTIONAL_LIST
                 if has_length and (isinstance(arg, list | tuple) or optional_list):
                     values.append(len(arg or ()))
             slots = [ffi.new(ctype) for ctype in types[len(values) :]]

@@ -2,7 +2,7 @@ import random
 
 import pytest
 import torch
-from operands import FLOATS, INTEGERS, assert_same_layout, strided
+from operands import FLOATS, INTEGERS, assert_as_libtorch, assert_same_layout, strided
 
 import slimtensor as st
 from shims import call
@@ -31,3 +31,18 @@ def test_the_input_is_converted_before_it_is_summed(name):
 def test_a_dimension_out_of_range():
     with pytest.raises(st.InputError, match="dimension 2"):
         call("cpu_cumsum", torch.ones(2, 3), 2, None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int8, torch.int64], ids=str)
+def test_the_other_scans(dtype):
+    rng = random.Random(1)
+    for shape in [], [0], [9], [3, 0, 2], [4, 5, 6], [900, 8, 5]:
+        x = strided(rng, shape, dtype)
+        for dim in range(1 if len(shape) == 3 else 0, max(len(shape), 1)):
+            assert_as_libtorch("cpu_cumprod", x, dim, None, exact=False)
+            if dtype.is_floating_point and x.numel() > 9:
+                x[0, 1, 1], x[1, :2], x[2, :2] = torch.nan, -torch.inf, torch.inf
+            assert_as_libtorch("cpu_cummax", x, dim)
+            assert_as_libtorch("cpu_cummin", x, dim)
+            if dtype.is_floating_point:
+                assert_as_libtorch("cpu_logcumsumexp", x, dim, exact=False)

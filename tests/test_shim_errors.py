@@ -45,8 +45,8 @@ OTHER_ERRORS = [
     (
         "create_tensor_from_blob_v2",
         (None, 0, [], [], 0, F32, 0, 0, ffi.new("AtenTensorHandle*"), 3, None, 0),
-        st.UnsupportedError,
-        "mkldnn",
+        st.InputError,
+        "have a descriptor",
     ),
     ("copy_", (X, torch.empty(1, dtype=torch.float4_e2m1fn_x2), 0), st.UnsupportedError, "no conversion"),
     ("check_inf_and_nan", ("buf0", torch.tensor([1, math.nan]).half()), st.RunError, "buf0, float16[2], holds a NaN"),

@@ -1,19 +1,10 @@
-#include "abi/boundary.h"
+#include "abi/cpu_arguments.h"
 #include "cpu/kernels.h"
 #include "cpu/ops.h"
 #include "slimtensor/ops_cpu.h"
 
 using namespace slim;
 using namespace slim::abi;
-
-namespace {
-
-const SlimTensor& on_cpu(AtenTensorHandle handle) { return unwrap_on(DeviceType::CPU, handle); }
-const SlimTensor* optional_on_cpu(const AtenTensorHandle* handle) {
-  return unwrap_optional_on(DeviceType::CPU, handle);
-}
-
-}  // namespace
 
 AOTITorchError aoti_torch_cpu_mm_out(AtenTensorHandle out, AtenTensorHandle self, AtenTensorHandle mat2) {
   return guarded([&] { cpu::matmul(ops::check_matmul(2, on_cpu(out), on_cpu(self), on_cpu(mat2))); });
@@ -54,13 +45,6 @@ AOTITorchError aoti_torch_cpu__scaled_dot_product_flash_attention_for_cpu(
   return returning_all({ret0, ret1}, [&] {
     return cpu::attention(ops::check_attention(on_cpu(query), on_cpu(key), on_cpu(value), dropout_p, is_causal != 0,
                                                optional_on_cpu(attn_mask), optional_of(scale)));
-  });
-}
-
-AOTITorchError aoti_torch_cpu_cumsum(AtenTensorHandle self, int64_t dim, int32_t* dtype, AtenTensorHandle* ret0) {
-  return returning(ret0, [&] {
-    const auto wanted = dtype != nullptr ? std::optional(dtype_from_code(*dtype)) : std::nullopt;
-    return cpu::cumsum(ops::check_scan(on_cpu(self), dim, wanted));
   });
 }
 

@@ -1,5 +1,7 @@
 // The operators whose names hold no device: the output's device picks the kernel.
 #include "abi/cuda_operands.h"
+#include "core/blocked.h"
+#include "cpu/indexing.h"
 #include "cuda/ops/ops.h"
 #include "slimtensor/ops.h"
 
@@ -15,7 +17,7 @@ struct Kernels {
 
 Kernels kernels_for(const SlimTensor& out) {
   if (out.device().is_cpu()) {
-    fail(ErrorKind::Unsupported, "this operator has no kernel for ", out.device());
+    return {cpu::index_put, cpu::scatter};
   }
   return {cuda::index_put, cuda::scatter};
 }
@@ -28,8 +30,8 @@ const SlimTensor& beside(AtenTensorHandle out, AtenTensorHandle handle) {
 void scatter(AtenTensorHandle out, AtenTensorHandle self, int64_t dim, AtenTensorHandle index, AtenTensorHandle src,
              ops::Reduce reduce, bool include_self) {
   const Kernels kernels = kernels_for(unwrap(out));
-  kernels.scatter(ops::begin_scatter(unwrap_aligned(out), beside(out, self), dim, beside(out, index), beside(out, src),
-                                     reduce, include_self));
+  kernels.scatter(ops::begin_scatter(unwrap_aligned(out), beside(out, self), dim, beside(out, index),
+                                     readable(beside(out, src)), reduce, include_self));
 }
 
 }  // namespace
@@ -38,8 +40,8 @@ AOTITorchError aoti_torch_index_put_out(AtenTensorHandle out, AtenTensorHandle s
                                         uint32_t num_indices, AtenTensorHandle values, bool accumulate) {
   return guarded([&] {
     kernels_for(unwrap(out))
-        .index_put(unwrap_aligned(out), beside(out, self), index_list(indices, num_indices), unwrap_aligned(values),
-                   accumulate);
+        .index_put(unwrap_aligned(out), beside(out, self), index_list(indices, num_indices),
+                   readable(unwrap_aligned(values)), accumulate);
   });
 }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "abi/boundary.h"
+#include "core/blocked.h"
 
 namespace slim::abi {
 
 inline SlimTensorInfo info_of(const SlimTensor& tensor) {
+  require(!is_blocked(tensor), tensor, " has the mkldnn layout, so its memory has no strides; clone it first");
   return {tensor.bytes(),
           tensor.sizes().data(),
           tensor.strides().data(),

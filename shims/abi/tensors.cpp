@@ -1,5 +1,6 @@
 // The shims that make, view, copy and delete tensors.
 #include "abi/boundary.h"
+#include "core/blocked.h"
 #include "core/copy.h"
 #include "core/views.h"
 #include "slimtensor/shim.h"
@@ -28,12 +29,17 @@ AOTITorchError aoti_torch_create_tensor_from_blob_v2(void* data, int64_t ndim, c
                                                      const int64_t* strides, int64_t storage_offset, int32_t dtype,
                                                      int32_t device_type, int32_t device_index,
                                                      AtenTensorHandle* result, int32_t layout,
-                                                     const uint8_t* /*opaque_metadata*/,
-                                                     int64_t /*opaque_metadata_size*/) {
+                                                     const uint8_t* opaque_metadata, int64_t opaque_metadata_size) {
   return returning(result, [&] {
+    if (layout == aoti_torch_layout__mkldnn()) {
+      require(device_from_codes(device_type, device_index).is_cpu() && storage_offset == 0 &&
+                  opaque_metadata != nullptr && opaque_metadata_size > 0,
+              "an mkldnn tensor must be on the CPU, at offset 0, and have a descriptor");
+      return from_blocked_blob(data, ints(sizes, ndim), dtype_from_code(dtype),
+                               {opaque_metadata, static_cast<size_t>(opaque_metadata_size)});
+    }
     if (layout != aoti_torch_layout_strided()) {
-      fail(ErrorKind::Unsupported, "only the strided layout is supported, got layout ", layout,
-           layout == aoti_torch_layout__mkldnn() ? " (mkldnn): compile the model without freezing" : "");
+      fail(ErrorKind::Unsupported, "only the strided and mkldnn layouts are supported, got layout ", layout);
     }
     return from_blob(data, ints(sizes, ndim), ints(strides, ndim), storage_offset, dtype_from_code(dtype),
                      device_from_codes(device_type, device_index));

@@ -1,5 +1,6 @@
 #include "core/copy.h"
 
+#include "core/blocked.h"
 #include "core/views.h"
 
 namespace slim {
@@ -25,7 +26,9 @@ void copy(const SlimTensor& dst, const SlimTensor& src, bool non_blocking) {
       (kind_of(dst.dtype()) == DTypeKind::Opaque || kind_of(src.dtype()) == DTypeKind::Opaque)) {
     fail(ErrorKind::Unsupported, "there is no conversion from ", src.dtype(), " to ", dst.dtype());
   }
-  if (dst.sizes() == src.sizes()) [[likely]] {
+  if (is_blocked(src)) [[unlikely]] {
+    copy(dst, readable(src), non_blocking);
+  } else if (dst.sizes() == src.sizes()) [[likely]] {
     copy_same_sizes(dst, src, non_blocking);
   } else {
     copy_same_sizes(dst, expand(src, dst.sizes()), non_blocking);

@@ -50,21 +50,30 @@ Dims dense_strides_like(IntSpan sizes, IntSpan strides) {
   if (is_dense(sizes, strides)) {
     return strides;
   }
+  const Dims operand = strides;
+  return strides_following(sizes, {&operand, 1});
+}
+
+Dims strides_following(IntSpan sizes, std::span<const Dims> operands) {
+  const auto compare = [&](int64_t a, int64_t b) {
+    for (const Dims& strides : operands) {
+      if (strides[a] != 0 && strides[b] != 0 && (strides[a] != strides[b] || sizes[a] > sizes[b])) {
+        return strides[a] < strides[b] ? -1 : 1;
+      }
+    }
+    return 0;
+  };
   // An insertion sort, innermost first, in which a broadcast dimension says nothing about order.
   Dims order = identity_order(sizes.size());
   std::ranges::reverse(order);
   for (size_t next = 1; next < order.size(); ++next) {
     size_t moving = next;
     for (size_t earlier = next; earlier-- > 0;) {
-      const int64_t a = order[earlier];
-      const int64_t b = order[moving];
-      if (strides[a] == 0 || strides[b] == 0) {
-        continue;
-      }
-      if (strides[a] < strides[b]) {
+      const int comparison = compare(order[earlier], order[moving]);
+      if (comparison < 0) {
         break;
       }
-      if (strides[a] > strides[b] || sizes[a] > sizes[b]) {
+      if (comparison > 0) {
         std::swap(order[earlier], order[moving]);
         moving = earlier;
       }

@@ -43,6 +43,8 @@ Dims strides_in_order(IntSpan sizes, IntSpan order);
 Dims channels_last_strides(IntSpan sizes);
 // Dense strides that keep the order of `strides`, as libtorch's preserve_format does.
 Dims dense_strides_like(IntSpan sizes, IntSpan strides);
+// The same for the result of several operands, each with these sizes; the first to order two dimensions decides.
+Dims strides_following(IntSpan sizes, std::span<const Dims> operands);
 
 // These ignore the strides of dimensions of size 1, and hold for every empty tensor.
 bool is_contiguous(IntSpan sizes, IntSpan strides);

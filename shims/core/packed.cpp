@@ -22,6 +22,9 @@ const std::byte* PackedCopies::get(const SlimTensor& weight, IntSpan format, siz
 }
 
 SlimTensor as_constant(const SlimTensor& tensor) {
+  if (is_constant(tensor)) {
+    return tensor;
+  }
   StorageRef storage = share(tensor.storage(), tensor.storage()->data(), tensor.storage()->nbytes());
   storage->set_packed_copies(std::make_unique<PackedCopies>(false));
   return {std::move(storage), tensor.dtype(), tensor.sizes(), tensor.strides(), tensor.storage_offset()};

@@ -1,5 +1,6 @@
 #include "core/storage.h"
 
+#include "core/blocked.h"
 #include "core/packed.h"
 
 namespace slim {
@@ -38,6 +39,8 @@ StorageRef share(const StorageRef& whole, std::byte* data, size_t nbytes) {
   part->set_release([](void* kept) { delete static_cast<StorageRef*>(kept); }, new StorageRef(whole));
   return part;
 }
+
+void Storage::set_blocked_layout(std::unique_ptr<BlockedLayout> layout) { blocked_layout_ = std::move(layout); }
 
 void Storage::set_packed_copies(std::unique_ptr<PackedCopies> copies) { packed_copies_ = std::move(copies); }
 

@@ -11,6 +11,7 @@
 
 namespace slim {
 
+struct BlockedLayout;
 class PackedCopies;
 class Storage;
 
@@ -60,6 +61,8 @@ class Storage final {
   bool read_only() const { return read_only_; }
   // Present only for a weight that is shown never to be written; see core/packed.h.
   PackedCopies* packed_copies() const { return packed_copies_.get(); }
+  // Present only for a frozen weight; see core/blocked.h.
+  const BlockedLayout* blocked_layout() const { return blocked_layout_.get(); }
 
   // The setters are for the storage's maker, before it is shared.
   void set_read_only() { read_only_ = true; }
@@ -68,6 +71,7 @@ class Storage final {
     context_ = context;
   }
   void set_packed_copies(std::unique_ptr<PackedCopies> copies);
+  void set_blocked_layout(std::unique_ptr<BlockedLayout> layout);
 
  private:
   friend class StorageRef;
@@ -85,6 +89,7 @@ class Storage final {
   Release release_ = nullptr;
   void* context_ = nullptr;
   std::unique_ptr<PackedCopies> packed_copies_;
+  std::unique_ptr<BlockedLayout> blocked_layout_;
 };
 
 // Non-owning storage over a part of `whole`, which it keeps alive.

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <vector>
 
+#include "core/blocked.h"
 #include "core/packed.h"
 #include "core/pages.h"
 #include "cpu/gemm.h"
@@ -28,6 +29,7 @@ struct Problem {
   SlimTensor weight;      // [groups, out channels of a group, depth, height, width, channels of a group]
   SlimTensor bias;        // may be undefined
   std::array<Axis, kSpace> axes;
+  Fusion fusion;
 
   int64_t taps(int64_t axis) const { return weight.size(axis + 2); }
   const std::byte* bias_bytes() const { return bias.defined() ? bias.bytes() : nullptr; }
@@ -124,8 +126,8 @@ struct Window {
 
 // Has `compute` write a contiguous result, and brings it to `out`.
 template <class Compute>
-void through_contiguous(const SlimTensor& out, const Compute& compute) {
-  if (out.is_contiguous()) {
+void through_contiguous(const SlimTensor& out, const Compute& compute, bool keep_out_readable = false) {
+  if (out.is_contiguous() && !keep_out_readable) {
     compute(out.bytes());
     return;
   }
@@ -139,6 +141,7 @@ void depthwise_line(const Problem& p, int64_t line, std::byte* out, std::vector<
   const Kernels& kernels = kernels_for(p.input.dtype());
   const int64_t width = p.out.size(3);
   const int64_t channels = p.out.size(-1);
+  const int64_t group = p.weight.size(-1);
   const int64_t pixel_bytes = channels * kernels.item_size;
   const int64_t image = line / p.out.size(2) / p.out.size(1);
   std::array<int64_t, kSpace> pixel{line / p.out.size(2) % p.out.size(1), line % p.out.size(2), 0};
@@ -162,58 +165,98 @@ void depthwise_line(const Problem& p, int64_t line, std::byte* out, std::vector<
           if (inside(2, x)) {
             const int64_t tap = (z * p.taps(1) + y) * p.taps(2) + x;
             taps.push_back({p.input.bytes() + (row * p.input.size(3) + source(2, x)) * pixel_bytes,
-                            p.weight.bytes() + tap * channels * kernels.sum_size});
+                            p.weight.bytes() + tap * group * channels * kernels.sum_size});
           }
         }
       }
     }
-    kernels.depthwise({taps.data(), std::ssize(taps), run, p.axes[2].step * pixel_bytes, channels, p.bias_bytes(),
-                       out + (line * width + pixel[2]) * pixel_bytes});
+    const int64_t offset = (line * width + pixel[2]) * pixel_bytes;
+    kernels.depthwise({taps.data(), std::ssize(taps), run, p.axes[2].step * pixel_bytes, channels, group,
+                       p.bias_bytes(), out + offset, advanced(p.fusion, offset)});
     pixel[2] += run;
   }
 }
 
-// One channel per group leaves a matrix product nothing to share, so vectors run across the channels.
+// The weight as [taps, channels of a group, out channels] of Sum.
+SlimTensor depthwise_weight(const SlimTensor& weight) {
+  const Dims strides = strides_in_order(weight.sizes(), Dims{2, 3, 4, 5, 0, 1});
+  const DType dtype = kernels_for(weight.dtype()).sum_dtype;
+  if (!is_constant(weight)) {
+    return copy_as(weight, strides, dtype, kCpu);
+  }
+  const auto over = [&](const std::byte* bytes) {
+    return from_blob(const_cast<std::byte*>(bytes), weight.sizes(), strides, 0, dtype, kCpu);
+  };
+  const auto fill = [&](std::byte* bytes) { copy(over(bytes), weight); };
+  return over(packed_copy(weight, {}, weight.numel() * item_size(dtype), std::cref(fill)));
+}
+
+bool suits_depthwise(const Problem& p) {
+  const int64_t group = p.weight.size(-1);
+  const int64_t lanes = kernels_for(p.input.dtype()).lanes;
+  return p.weight.size(1) == group && (group == 1 || (group < lanes && lanes % group == 0 && p.out.size(-1) >= lanes));
+}
+
+// Groups narrower than a vector leave a matrix product little to share, so vectors run across the groups.
 // Its time goes to memory, so the input is not padded.
 void convolve_depthwise(Problem p) {
-  const Dims strides = strides_in_order(p.weight.sizes(), Dims{1, 5, 2, 3, 4, 0});
-  p.weight = copy_as(p.weight, strides, kernels_for(p.input.dtype()).sum_dtype, kCpu);
+  p.weight = depthwise_weight(p.weight);
   p.input = contiguous(p.input);
   const int64_t line_size = p.out.size(3) * p.out.size(4);
-  through_contiguous(p.out, [&](std::byte* out) {
-    parallel_for(p.out.numel() / line_size, kGrainBytes / (line_size * p.out.item_size()),
-                 [&](int64_t begin, int64_t end) {
-                   std::vector<DepthwiseRow::Tap> taps;
-                   for (int64_t line = begin; line < end; ++line) {
-                     depthwise_line(p, line, out, taps);
-                   }
-                 });
-  });
+  through_contiguous(
+      p.out,
+      [&](std::byte* out) {
+        parallel_for(p.out.numel() / line_size, kGrainBytes / (line_size * p.out.item_size()),
+                     [&](int64_t begin, int64_t end) {
+                       std::vector<DepthwiseRow::Tap> taps;
+                       for (int64_t line = begin; line < end; ++line) {
+                         depthwise_line(p, line, out, taps);
+                       }
+                     });
+      },
+      p.fusion.residual == p.out.bytes());
 }
+
+// The weight as a product's right operand, [groups, taps and channels, out channels of a group].
+class WeightMatrices {
+ public:
+  WeightMatrices(const Kernels& kernels, const SlimTensor& weight) {
+    const int64_t groups = weight.size(0);
+    const int64_t columns = weight.size(1);
+    const int64_t depth = weight.numel() / (groups * columns);
+    const auto arrange = [&] { return transpose(reshape(weight, Dims{groups, columns, depth}), 1, 2); };
+    if (is_constant(weight)) {
+      columns_ = GemmColumns::packed_once(kernels, weight, groups, depth, columns, std::cref(arrange));
+    } else {
+      arranged_ = arrange();
+      columns_ = GemmColumns::of(arranged_);
+    }
+  }
+  const GemmColumns& columns() const { return columns_; }
+
+ private:
+  SlimTensor arranged_;
+  GemmColumns columns_{};
+};
 
 void convolve_dense(Problem p) {
   const int64_t groups = p.weight.size(0);
   const int64_t columns = p.weight.size(1);
   const int64_t channels = p.weight.size(-1);
-  const int64_t depth = p.weight.numel() / (groups * columns);
   // Neighbouring taps of a line are then neighbours in memory, and make one long segment.
   const bool whole_lines = groups == 1 && p.axes[2].dilation == 1;
   const int64_t segment_length = channels * (whole_lines ? p.taps(2) : 1);
   const Kernels& kernels = kernels_for(p.input.dtype(), segment_length % 2 == 0);
 
-  const auto arrange = [&] { return transpose(reshape(p.weight, Dims{groups, columns, depth}), 1, 2); };
-  const SlimTensor matrices = is_constant(p.weight) ? SlimTensor() : arrange();
-  const GemmColumns b = matrices.defined()
-                            ? GemmColumns::of(matrices)
-                            : GemmColumns::packed_once(kernels, p.weight, groups, depth, columns, std::cref(arrange));
+  const WeightMatrices b(kernels, p.weight);
   const SlimTensor padded = padded_input(p, kernels.lhs_dtype);
   const Window window(p, padded, whole_lines);
   const GemmRows a{padded.bytes(), channels * padded.item_size(), window.sizes, window.strides, window.taps,
                    segment_length};
   const int64_t group_bytes = columns * kernels.item_size;
   through_contiguous(p.out, [&](std::byte* out) {
-    const Epilogue epilogue{out, groups * group_bytes, p.bias_bytes()};
-    gemm(kernels, a, b, {epilogue, group_bytes, group_bytes});
+    const Epilogue epilogue{out, groups * group_bytes, p.bias_bytes(), 0, 1, 1, p.fusion};
+    gemm(kernels, a, b.columns(), {epilogue, group_bytes, group_bytes});
   });
 }
 
@@ -228,16 +271,26 @@ bool suits_winograd(const Problem& p) {
 
 void convolve_winograd(Problem p) {
   const SlimTensor padded = padded_input(p, p.input.dtype());
-  const SlimTensor weight = reshape(contiguous(p.weight), Dims{p.weight.size(1), -1});
+  const WeightMatrices weight(kernels_for(p.input.dtype()), p.weight);
   through_contiguous(p.out, [&](std::byte* out) {
-    winograd({padded, weight, p.bias_bytes(), out, p.out.size(0), p.out.size(2), p.out.size(3)});
+    winograd({padded, weight.columns(), p.bias_bytes(), out, p.out.size(0), p.out.size(2), p.out.size(3), p.fusion});
   });
 }
 
+// A phase of a transposed convolution that no tap reaches.
+void fill_with_bias(const Problem& p) {
+  const Kernels& kernels = kernels_for(p.out.dtype());
+  const SlimTensor zeros = empty({p.out.size(-1)}, kernels.sum_dtype);
+  zero(zeros);
+  const SlimTensor pixel = empty(zeros.sizes(), p.out.dtype());
+  kernels.finish(zeros.bytes(), 0, 1, pixel.numel(), {pixel.bytes(), 0, p.bias_bytes(), 0, 1, 1, p.fusion});
+  copy(p.out, pixel);
+}
+
 void convolve(const Problem& p) {
-  if (p.weight.numel() == 0) {  // a phase that no tap reaches
-    p.bias.defined() ? copy(p.out, p.bias) : zero(p.out);
-  } else if (p.weight.size(1) == 1 && p.weight.size(-1) == 1) {
+  if (p.weight.numel() == 0) {
+    fill_with_bias(p);
+  } else if (suits_depthwise(p)) {
     convolve_depthwise(p);
   } else if (suits_winograd(p)) {
     convolve_winograd(p);
@@ -281,14 +334,21 @@ void convolve_phases(const Problem& p, int64_t d) {
 
 SlimTensor convolution(const ops::Convolution& op) {
   SlimTensor out = empty_strided(op.out_sizes, op.out_strides, op.input.dtype(), kCpu);
+  convolution(out, op, {});
+  return out;
+}
+
+void convolution(const SlimTensor& out, const ops::Convolution& op, const PostOps& post) {
   if (out.numel() == 0) {
-    return out;
+    return;
   }
+  const SlimTensor residual = post.residual != nullptr ? contiguous(as_volume(*post.residual)) : SlimTensor();
   Problem p{as_volume(op.input),
             as_volume(out),
             in_groups(as_volume(op.weight), op.groups),
             op.bias != nullptr ? contiguous(*op.bias) : SlimTensor(),
-            {}};
+            {},
+            {post.activation, residual.bytes(), post.residual_factor}};
   for (size_t d = 0; d < op.stride.size(); ++d) {
     p.axes[kSpace - op.stride.size() + d] = {-op.padding[d], op.stride[d], op.dilation[d]};
   }
@@ -298,7 +358,6 @@ SlimTensor convolution(const ops::Convolution& op) {
   } else {
     convolve(p);
   }
-  return out;
 }
 
 }  // namespace slim::cpu

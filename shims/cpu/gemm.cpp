@@ -5,6 +5,7 @@
 
 #include <numeric>
 
+#include "core/blocked.h"
 #include "core/packed.h"
 #include "core/pages.h"
 #include "cpu/tasks.h"
@@ -43,6 +44,16 @@ void locate_rows(const GemmRows& a, int64_t batch, int64_t first, int64_t count,
       rows[done] = row;
     }
   }
+}
+
+bool tiles_can_fuse(const Kernels& kernels, const Fusion& fusion) {
+  const Activation& activation = fusion.activation;
+  if (activation.kind == Activation::None && fusion.residual == nullptr) {
+    return true;
+  }
+  const bool relu = activation.kind == kRelu.kind && activation.low == kRelu.low && activation.high == kRelu.high;
+  return kernels.sum_dtype == DType::Float32 && fusion.residual_factor == 1 &&
+         (relu || activation.kind == Activation::None);
 }
 
 // One thread's part of a product.
@@ -99,7 +110,7 @@ class Worker {
     const Epilogue epilogue = out_.at(batch, row, column * kernels_.item_size);
     // Tiles write the results themselves when nothing is left to scale, round or trim.
     const bool direct = kernels_.item_size == kernels_.sum_size && columns == width && epilogue.alpha == 1 &&
-                        (epilogue.addend == nullptr || epilogue.beta == 1);
+                        (epilogue.addend == nullptr || epilogue.beta == 1) && tiles_can_fuse(kernels_, epilogue.fusion);
     Tile t{};
     t.a = rows_.data();
     t.a_step = lhs_size_ * kernels_.step_depth;
@@ -107,6 +118,8 @@ class Worker {
     t.c = direct ? epilogue.out : reserve(sums_, rows * t.c_stride);
     t.addend = direct ? epilogue.addend : nullptr;
     t.addend_stride = epilogue.addend_stride;
+    t.residual = direct ? epilogue.fusion.residual : nullptr;
+    const bool rectify = direct && epilogue.fusion.activation.kind != Activation::None;
     const int64_t step_bytes = width * kernels_.step_depth * kernels_.item_size;
     t.prefetch_step = b_.packed ? ceil_div(step_bytes, ceil_div<int64_t>(rows, kTileRows)) : 0;
 
@@ -120,7 +133,9 @@ class Worker {
         t.b = slice(batch, column, segment * a_.segment_length + start, t.segments * length);
         t.prefetch = b_.packed ? t.b + t.segments * t.steps * step_bytes : t.b;
         t.far_c = t.addend != t.c || rows > kLeastBlockRows / 2;
+        t.rectify = rectify && segment + t.segments == std::ssize(a_.segments) && start + length == a_.segment_length;
         run_tiles(kernels_, t, rows, width);
+        t.residual = nullptr;
         t.addend = t.c;
         t.addend_stride = t.c_stride;
       }
@@ -178,7 +193,7 @@ GemmColumns GemmColumns::packed_once(const Kernels& kernels, const SlimTensor& w
                                      int64_t columns, const std::function<SlimTensor()>& arrange) {
   const int64_t batch_bytes = packed_batch_bytes(kernels, depth, columns);
   const auto fill = [&](std::byte* packed) {
-    const SlimTensor matrices = arrange();
+    const SlimTensor matrices = readable(arrange());
     const GemmColumns b = of(matrices);
     const int64_t panels = ceil_div(columns, kernels.panel);
     constexpr int64_t kGrain = 1 << 15;
@@ -198,7 +213,9 @@ GemmColumns GemmColumns::packed_once(const Kernels& kernels, const SlimTensor& w
 
 Epilogue GemmOutput::at(int64_t batch, int64_t row, int64_t column_bytes) const {
   Epilogue moved = epilogue;
-  moved.out += batch * batch_stride + row * epilogue.out_stride + column_bytes;
+  const int64_t offset = batch * batch_stride + row * epilogue.out_stride + column_bytes;
+  moved.out += offset;
+  moved.fusion = advanced(epilogue.fusion, offset);
   if (moved.addend != nullptr) {
     moved.addend += batch * addend_batch_stride + row * epilogue.addend_stride + column_bytes;
   }
@@ -214,6 +231,7 @@ void run_tiles(const Kernels& kernels, Tile t, int64_t rows, int64_t width) {
     t.a += height;
     t.c += height * t.c_stride;
     t.addend = t.addend != nullptr ? t.addend + height * t.addend_stride : nullptr;
+    t.residual = t.residual != nullptr ? t.residual + height * t.c_stride : nullptr;
     t.prefetch += t.segments * t.steps * t.prefetch_step;
   }
 }

@@ -34,6 +34,12 @@ struct GemmColumns {
                                  int64_t columns, const std::function<SlimTensor()>& arrange);
 };
 
+// The fusion for the results that start `offset` bytes further on.
+inline Fusion advanced(Fusion fusion, int64_t offset) {
+  fusion.residual = fusion.residual != nullptr ? fusion.residual + offset : nullptr;
+  return fusion;
+}
+
 // Where the results go. Their columns, and those of the addend, are adjacent in memory.
 struct GemmOutput {
   Epilogue epilogue;

@@ -31,27 +31,48 @@ struct Tile {
   const std::byte* prefetch;  // memory that a later tile needs
   int64_t prefetch_step;
   bool far_c;  // `c` is unlikely to be in the level 1 cache
+  // Only for float32: rows like those of `c` that are added too, and whether negative results become 0.
+  const std::byte* residual = nullptr;
+  bool rectify = false;
 };
 
-// What turns sums into results: out = alpha * sums + beta * addend. Row strides are in bytes.
+struct Activation {
+  enum Kind : uint8_t { None, Clamp, LeakyRelu, Sigmoid, Swish, HardSigmoid, HardSwish, Tanh, Gelu, GeluTanh };
+  Kind kind = None;
+  double low = 0, high = 0;  // of Clamp
+  double slope = 0;          // of LeakyRelu
+};
+inline constexpr Activation kRelu{Activation::Clamp, 0, __builtin_inf()};
+
+// What is done to a result before it is rounded and stored: activation(result + residual_factor * residual).
+struct Fusion {
+  Activation activation{};
+  const std::byte* residual = nullptr;  // laid out as the output, which it may be; or null
+  double residual_factor = 1;
+};
+
+// What turns sums into results: alpha * sums + beta * addend, and then the fusion. Row strides are in bytes.
 struct Epilogue {
   std::byte* out;
   int64_t out_stride;
   const std::byte* addend = nullptr;
   int64_t addend_stride = 0;
   double alpha = 1, beta = 1;
+  Fusion fusion{};
 };
 
-// `pixels` outputs of a depthwise convolution in channels-last order. Offsets are in bytes.
+// `pixels` outputs of a depthwise convolution in channels-last order. Offsets are in bytes. Each `group` channels
+// in a row may also mix: that is a power of two, and above 1 it divides Kernels::lanes, which is at most `channels`.
 struct DepthwiseRow {
   struct Tap {
     const std::byte* input;   // for the first pixel
-    const std::byte* weight;  // of Sum
+    const std::byte* weight;  // [group, channels] of Sum
   };
   const Tap* taps;
-  int64_t tap_count, pixels, pixel_step, channels;
+  int64_t tap_count, pixels, pixel_step, channels, group;
   const std::byte* bias;  // or null
   std::byte* out;
+  Fusion fusion;  // its residual is not `out`
 };
 
 // A small square of runs of Sum, with strides in bytes.
@@ -78,6 +99,8 @@ struct Kernels {
   using VectorProduct = void (*)(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
                                  std::byte* sums);
   VectorProduct dot_columns, add_rows;
+  void (*add_row)(const std::byte* elements, int64_t count, double factor,
+                  std::byte* sums);  // sums += factor * elements
 
   // One step of an online softmax down the columns of scores[keys, width], which become exponentials. Updates
   // each column's `maximum` and `total`, and rescales its partial results in out[depth, width].
@@ -99,6 +122,9 @@ struct IsaKernels {
   const char* name;
   Kernels float32, float64, bfloat16, float16;
   const Kernels* bfloat16_pairs;  // on AVX512-BF16's dot products, or null
+  // As Kernels::dot_columns and Kernels::widen, for float32 sums and int8 elements.
+  Kernels::VectorProduct dot_int8_columns;
+  decltype(Kernels::widen) widen_int8;
 };
 
 namespace portable {

@@ -1,5 +1,6 @@
 #include <vector>
 
+#include "core/blocked.h"
 #include "core/packed.h"
 #include "cpu/gemm.h"
 #include "cpu/operands.h"
@@ -49,7 +50,7 @@ void integer_matmul(const ops::Matmul& op) {
   });
 }
 
-void float_matmul(const ops::Matmul& op) {
+void float_matmul(const ops::Matmul& op, const Fusion& fusion) {
   const int64_t rows = op.a.size(-2);
   const int64_t depth = op.a.size(-1);
   const Kernels& kernels = kernels_for(op.a.dtype(), depth % 2 == 0);
@@ -61,11 +62,12 @@ void float_matmul(const ops::Matmul& op) {
       zero(result);
       return result;
     };
-    float_matmul({op.out, zeros(op.a, -1), zeros(op.b, -2), op.addend, op.beta, 1});
+    float_matmul({op.out, zeros(op.a, -1), zeros(op.b, -2), op.addend, op.beta, 1}, fusion);
     return;
   }
 
-  GemmOutput out{{op.out.bytes(), byte_stride(op.out, -2), nullptr, 0, op.alpha, op.beta}, batch_stride(op.out), 0};
+  GemmOutput out{
+      {op.out.bytes(), byte_stride(op.out, -2), nullptr, 0, op.alpha, op.beta, fusion}, batch_stride(op.out), 0};
   SlimTensor addend;
   if (op.addend.defined()) {
     addend = with_dense_rows(op.addend, op.addend.dtype());
@@ -76,7 +78,7 @@ void float_matmul(const ops::Matmul& op) {
 
   // One row uses each weight once, so packing could not repay its time or its memory.
   GemmColumns b = GemmColumns::of(op.b);
-  if (rows == 1 && (op.b.stride(-2) == 1 || op.b.stride(-1) == 1)) {
+  if (rows == 1 && !is_blocked(op.b) && (op.b.stride(-2) == 1 || op.b.stride(-1) == 1)) {
     const SlimTensor a = with_dense_rows(op.a, kernels.sum_dtype);
     gemv(kernels, a.bytes(), batch_stride(a), b, out);
     return;
@@ -108,7 +110,14 @@ void matmul(const ops::Matmul& op) {
     dispatch_among<uint8_t, int8_t, int16_t, int32_t, int64_t>(op.out.dtype(),
                                                                [&]<class T>() { integer_matmul<T>(op); });
   } else {
-    float_matmul(op);
+    float_matmul(op, {});
+  }
+}
+
+void matmul(const ops::Matmul& op, const PostOps& post) {
+  if (op.out.numel() > 0) {
+    const SlimTensor residual = post.residual != nullptr ? contiguous(*post.residual) : SlimTensor();
+    float_matmul(op, {post.activation, residual.bytes(), post.residual_factor});
   }
 }
 

@@ -24,4 +24,19 @@ inline SlimTensor with_dense_rows(const SlimTensor& tensor, DType dtype) {
   return expand(copy_as(distinct, contiguous_strides(distinct.sizes()), dtype, kCpu), tensor.sizes());
 }
 
+// `tensor` in `dtype` and contiguous.
+inline SlimTensor contiguous_as(const SlimTensor& tensor, DType dtype) {
+  return tensor.dtype() == dtype ? contiguous(tensor)
+                                 : copy_as(tensor, contiguous_strides(tensor.sizes()), dtype, kCpu);
+}
+
+// Operators outside the hot path compute in one of two types, and so need no code for each dtype.
+inline DType widest_like(DType dtype) {
+  const DTypeKind kind = kind_of(dtype);
+  if (kind == DTypeKind::Complex || kind == DTypeKind::Opaque) {
+    fail(ErrorKind::Unsupported, "dtype ", dtype, " is not supported");
+  }
+  return kind == DTypeKind::Float ? DType::Float64 : DType::Int64;
+}
+
 }  // namespace slim::cpu

@@ -1,9 +1,8 @@
 // A task takes a block of 2×2 patches and a group of output channels. For each slice of input channels it transforms
 // weights and inputs into 16 planes, and multiplies plane by plane, all within the level 2 cache. Transforming the
-// weights anew costs little, and compiled models mostly pass a fresh channels-last copy of them anyway.
+// weights anew costs little, and they would take 16/9 of the memory and its bandwidth if they were kept transformed.
 #include "cpu/winograd.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "core/pages.h"
@@ -43,7 +42,7 @@ class Worker {
 
   void run(int64_t first, int64_t patches, int64_t first_column) {
     const int64_t channels = p_.input.size(-1);
-    const int64_t columns = std::min(kGroupBytes / size_, p_.weight.size(0) - first_column);
+    const int64_t columns = std::min(kGroupBytes / size_, p_.weight.columns - first_column);
     patches_.clear();
     for (int64_t i = 0; i < patches; ++i) {
       patches_.push_back(locate(first + i));
@@ -88,30 +87,37 @@ class Worker {
     const int64_t y = std::min(index / across % down * 2, p_.height - 2);
     const int64_t x = std::min(index % across * 2, p_.width - 2);
     return {p_.input.bytes() + ((image * p_.input.size(-3) + y) * p_.input.size(-2) + x) * p_.input.size(-1) * size_,
-            p_.out + ((image * p_.height + y) * p_.width + x) * p_.weight.size(0) * size_, y % 2 == 1, x % 2 == 1};
+            p_.out + ((image * p_.height + y) * p_.width + x) * p_.weight.columns * size_, y % 2 == 1, x % 2 == 1};
   }
 
   void transform_weights(int64_t channel, int64_t depth, int64_t column, int64_t width) {
     const int64_t channels = p_.input.size(-1);
-    const int64_t stride = kTaps * channels * size_;
-    for (int64_t tap = 0; tap < kTaps; ++tap) {
-      kernels_.pack(p_.weight.bytes() + column * stride + (tap * channels + channel) * size_, size_, stride, depth,
-                    width, taps_.plane(tap));
+    const GemmColumns& b = p_.weight;
+    Square taps = taps_.square(3, 0);
+    if (b.packed) {
+      const int64_t tap_bytes = channels * width * size_;
+      taps = {const_cast<std::byte*>(b.data) + (column * b.depth + channel * width) * size_, 3 * tap_bytes, tap_bytes};
     }
-    kernels_.winograd_weight(taps_.square(3, 0), weights_.square(4, 0), depth * width, nullptr);
+    for (int64_t tap = 0; !b.packed && tap < kTaps; ++tap) {
+      kernels_.pack(b.data + column * b.column_stride + (tap * channels + channel) * b.depth_stride, b.depth_stride,
+                    b.column_stride, depth, width, taps_.plane(tap));
+    }
+    kernels_.winograd_weight(taps, weights_.square(4, 0), depth * width, nullptr);
   }
 
   void write_patch(int64_t index, int64_t column, int64_t columns) {
     const Patch& patch = patches_[index];
-    const int64_t pixel_bytes = p_.weight.size(0) * size_;
+    const int64_t pixel_bytes = p_.weight.columns * size_;
     const Square out{patch.out + column * size_, p_.width * pixel_bytes, pixel_bytes};
-    const bool whole = !patch.skips_top && !patch.skips_left;
-    kernels_.winograd_output(sums_.square(4, index * kGroupBytes), whole ? out : taps_.square(2, 0), columns,
+    const bool direct = !patch.skips_top && !patch.skips_left && p_.fusion.residual == nullptr &&
+                        p_.fusion.activation.kind == Activation::None;
+    kernels_.winograd_output(sums_.square(4, index * kGroupBytes), direct ? out : taps_.square(2, 0), columns,
                              p_.bias != nullptr ? p_.bias + column * size_ : nullptr);
-    for (int64_t y = patch.skips_top ? 1 : 0; !whole && y < 2; ++y) {
-      for (int64_t x = patch.skips_left ? 1 : 0; x < 2; ++x) {
-        std::memcpy(out.data + y * out.down + x * out.across, taps_.plane(2 * y + x), columns * size_);
-      }
+    const int64_t left = patch.skips_left ? 1 : 0;
+    for (int64_t y = patch.skips_top ? 1 : 0; !direct && y < 2; ++y) {
+      Epilogue epilogue{out.data + y * out.down + left * out.across, out.across};
+      epilogue.fusion = advanced(p_.fusion, epilogue.out - p_.out);
+      kernels_.finish(taps_.plane(2 * y + left), taps_.square(2, 0).across, 2 - left, columns, epilogue);
     }
   }
 
@@ -140,8 +146,9 @@ bool winograd_suits(DType dtype, int64_t images, int64_t height, int64_t width, 
 
 void winograd(const Winograd& p) {
   const int64_t patches = count_patches(p.images, p.height, p.width);
-  const int64_t groups = ceil_div(p.weight.size(0) * p.weight.item_size(), kGroupBytes);
-  const int threads = threads_for(static_cast<double>(patches) * static_cast<double>(p.weight.numel()));
+  const int64_t groups = ceil_div(p.weight.columns * p.input.item_size(), kGroupBytes);
+  const int threads =
+      threads_for(static_cast<double>(patches) * static_cast<double>(p.weight.depth * p.weight.columns));
   const int64_t fitting =
       std::clamp(l2_cache_size() / (kPlanes * (kGroupBytes + kSliceBytes)), kBlockPatches / 2, kBlockPatches);
   // Enough blocks to give every thread as many tasks as the next.
@@ -153,7 +160,7 @@ void winograd(const Winograd& p) {
       const int64_t first = patches * (task / groups) / blocks;
       const int64_t count = patches * (task / groups + 1) / blocks - first;
       if (count > 0) {
-        worker.run(first, count, task % groups * kGroupBytes / p.weight.item_size());
+        worker.run(first, count, task % groups * kGroupBytes / p.input.item_size());
       }
     });
   });

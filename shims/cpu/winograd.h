@@ -2,17 +2,18 @@
 // Its factors are 1 and 1/2, so it rounds about as well; larger tiles would not.
 #pragma once
 
-#include "core/tensor.h"
+#include "cpu/gemm.h"
 
 namespace slim::cpu {
 
-// All of one dtype. The tensors are contiguous.
+// All of one dtype. The input and the output are contiguous.
 struct Winograd {
-  const SlimTensor& input;   // [images..., at least height + 2, at least width + 2, channels]
-  const SlimTensor& weight;  // [out channels, 3 * 3 * channels]
-  const std::byte* bias;     // or null
-  std::byte* out;            // [images, height, width, out channels]
+  const SlimTensor& input;  // [images..., at least height + 2, at least width + 2, channels]
+  GemmColumns weight;       // [3 * 3 * channels, out channels]
+  const std::byte* bias;    // or null
+  std::byte* out;           // [images, height, width, out channels]
   int64_t images, height, width;
+  Fusion fusion;
 };
 
 // Whether winograd() takes an output of these sizes, and is faster than the direct product.

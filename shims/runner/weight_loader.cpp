@@ -1,5 +1,6 @@
 #include "runner/weight_loader.h"
 
+#include "core/blocked.h"
 #include "core/pages.h"
 #include "runner/call.h"
 
@@ -57,6 +58,9 @@ SlimTensor WeightLoader::claim(const SlimTensor& asked) {
   if (!in_place) {
     memcpy(storage->data(), bytes, copy.nbytes);
     drop_pages(bytes, copy.nbytes);
+  }
+  if (is_blocked(asked)) {
+    adopt_blocked_layout(*storage, *asked.storage(), in_place);
   }
   SlimTensor tensor(std::move(storage), asked.dtype(), asked.sizes(), asked.strides(), asked.storage_offset());
   return weights_.emplace_back(Weight{std::move(tensor), in_place}).tensor;

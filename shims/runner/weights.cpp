@@ -1,5 +1,6 @@
 #include "runner/weights.h"
 
+#include "core/blocked.h"
 #include "core/copy.h"
 #include "core/packed.h"
 #include "core/views.h"
@@ -84,6 +85,9 @@ std::vector<Replacement> Weights::copy(std::span<const NamedTensor> given) {
       const SlimTensor& old = weight.tensor;
       const SlimTensor fresh = empty_strided(old.sizes(), old.strides(), old.dtype(), old.device());
       slim::copy(without_broadcasts(fresh, old.strides()), without_broadcasts(found->tensor, old.strides()));
+      if (is_blocked(old)) {
+        mark_blocked(fresh);
+      }
       result.push_back(replacement(weight, fresh));
     }
   }

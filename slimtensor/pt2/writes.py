@@ -9,7 +9,8 @@ _WRITTEN = re.compile(r"\((?!const )[\w:<> ]+\*\)\((\w+)\.data_ptr\(\)\)")
 # Operators that return no view of an argument, and write none but the first of an `_out` form.
 _PURE = (
     r"mm|addmm|bmm|baddbmm|_int_mm|_addmm_activation|_weight_int8pack_mm|convolution|_scaled_dot_product\w+|"
-    r"mkldnn\w+|_mkl_linear|_embedding_bag\w*|index_Tensor|cumsum|sort\w*|topk|\w*pool\w+|clone\w*|item_\w+"
+    r"mkldnn\w+[^\W_]|_linear_pointwise\w*|_mkl_linear|"
+    r"_embedding_bag\w*|index_Tensor|cumsum|sort\w*|topk|\w*pool\w+|clone\w*|item_\w+"
 )
 _READS = [
     re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"'),
@@ -19,7 +20,7 @@ _READS = [
     re.compile(r"assert_size_stride\(\w+"),
     re.compile(rf"aoti_torch_(?:cpu_|cuda_)?(?:{_PURE})(?<!_out)\(.*"),
 ]
-_FIRST_WRITTEN = re.compile(rf"aoti_torch_(?:cpu_|cuda_)?(?:(?:{_PURE})_out|copy_)\(([^,]*),.*")
+_FIRST_WRITTEN = re.compile(rf"aoti_torch_(?:cpu_|cuda_)?(?:(?:{_PURE})_out|mkldnn\w+_|copy_)\(([^,]*),.*")
 _LAUNCH = re.compile(r"\b(call_\w+)\((.*)\);")
 _READ_PARAMETER = re.compile(r"in_ptr\d+|arg_[A-Z]\w*")  # Inductor's names for what its kernels only read
 _USE = re.compile(r"\b([A-Za-z_]\w*)\b(?!\.(?:reset|sizes|strides)\(\))")

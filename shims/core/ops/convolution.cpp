@@ -5,31 +5,6 @@
 namespace slim::ops {
 namespace {
 
-Dims per_dimension(IntSpan values, int64_t count, int64_t least, const char* name) {
-  constexpr int64_t kMost = INT32_MAX;
-  require(values.size() == 1 || std::ssize(values) == count, name, " must have 1 or ", count, " values, got ", values);
-  for (const int64_t value : values) {
-    require(value >= least && value <= kMost, name, " must be from ", least, " to ", kMost, ", got ", values);
-  }
-  return values.size() == 1 ? Dims(count, values[0]) : Dims(values);
-}
-
-// Whether libtorch takes these strides for channels-last: they grow from the channels, through space from the
-// last dimension to the first, to the batch. Where sizes of 1 leave it open, they count as contiguous.
-bool looks_channels_last(const SlimTensor& tensor) {
-  if (tensor.stride(1) == 0 || tensor.numel() == 0) {
-    return false;
-  }
-  int64_t least = tensor.stride(1) * tensor.size(1);
-  for (int64_t dim = tensor.dim() - 1; dim > 1; --dim) {
-    if (tensor.stride(dim) < least) {
-      return false;
-    }
-    least = tensor.stride(dim) * tensor.size(dim);
-  }
-  return tensor.stride(0) >= least && least != tensor.stride(1);
-}
-
 // On the CPU, libtorch leaves float64 and small float32 volumes to a kernel that knows only the contiguous format.
 bool volume_can_be_channels_last(const Convolution& op) {
   const SlimTensor& input = op.input;
@@ -60,6 +35,29 @@ bool gives_channels_last(const Convolution& op, const Dims& output_padding) {
 }
 
 }  // namespace
+
+Dims per_dimension(IntSpan values, int64_t count, int64_t least, const char* name) {
+  constexpr int64_t kMost = INT32_MAX;
+  require(values.size() == 1 || std::ssize(values) == count, name, " must have 1 or ", count, " values, got ", values);
+  for (const int64_t value : values) {
+    require(value >= least && value <= kMost, name, " must be from ", least, " to ", kMost, ", got ", values);
+  }
+  return values.size() == 1 ? Dims(count, values[0]) : Dims(values);
+}
+
+bool looks_channels_last(const SlimTensor& tensor) {
+  if (tensor.stride(1) == 0 || tensor.numel() == 0) {
+    return false;
+  }
+  int64_t least = tensor.stride(1) * tensor.size(1);
+  for (int64_t dim = tensor.dim() - 1; dim > 1; --dim) {
+    if (tensor.stride(dim) < least) {
+      return false;
+    }
+    least = tensor.stride(dim) * tensor.size(dim);
+  }
+  return tensor.stride(0) >= least && least != tensor.stride(1);
+}
 
 Convolution check_convolution(const SlimTensor& input, const SlimTensor& weight, const SlimTensor* bias, IntSpan stride,
                               IntSpan padding, IntSpan dilation, bool transposed, IntSpan output_padding,

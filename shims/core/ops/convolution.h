@@ -17,6 +17,13 @@ struct Convolution {
   Dims out_sizes, out_strides;  // libtorch's strides, which compiled code assumes
 };
 
+// The argument `name`, which has one value or `count`, none below `least`, as `count` values.
+Dims per_dimension(IntSpan values, int64_t count, int64_t least, const char* name);
+
+// Whether libtorch takes these strides for channels-last: they grow from the channels, through space from the
+// last dimension to the first, to the batch. Where sizes of 1 leave it open, they count as contiguous.
+bool looks_channels_last(const SlimTensor& tensor);
+
 // Each list has one value, or one per dimension of space.
 Convolution check_convolution(const SlimTensor& input, const SlimTensor& weight, const SlimTensor* bias, IntSpan stride,
                               IntSpan padding, IntSpan dilation, bool transposed, IntSpan output_padding,

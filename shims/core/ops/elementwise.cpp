@@ -6,6 +6,12 @@
 #include "core/copy.h"
 
 namespace slim::ops {
+namespace {
+
+constexpr std::array<std::pair<DType, DType>, 3> kComplexOf{
+    {{DType::Float16, DType::Complex32}, {DType::Float32, DType::Complex64}, {DType::Float64, DType::Complex128}}};
+
+}  // namespace
 
 Dims broadcast_sizes(IntSpan a, IntSpan b) {
   const IntSpan shorter = a.size() < b.size() ? a : b;
@@ -16,6 +22,47 @@ Dims broadcast_sizes(IntSpan a, IntSpan b) {
     size = size == 1 ? shorter[d] : size;
   }
   return sizes;
+}
+
+DType promote(DType a, DType b) {
+  if (std::pair(kind_of(a), item_size(a)) < std::pair(kind_of(b), item_size(b))) {
+    std::swap(a, b);
+  }
+  if (a == b) {
+    return a;
+  }
+  if (kind_of(a) == DTypeKind::Complex) {
+    return complex_dtype(promote(real_dtype(a), real_dtype(b)));
+  }
+  if (kind_of(a) != kind_of(b) || item_size(a) != item_size(b)) {
+    return a;
+  }
+  const bool floats = kind_of(a) == DTypeKind::Float;
+  require(item_size(a) == (floats ? 2 : 1), "no dtype holds both ", a, " and ", b);
+  return floats ? DType::Float32 : DType::Int16;
+}
+
+DType result_dtype(const SlimTensor& a, const SlimTensor& b) {
+  if ((a.dim() == 0) == (b.dim() == 0)) {
+    return promote(a.dtype(), b.dtype());
+  }
+  const DType many = (a.dim() > 0 ? a : b).dtype();
+  const DType one = (a.dim() > 0 ? b : a).dtype();
+  if (kind_of(one) <= kind_of(many)) {
+    return many;
+  }
+  return kind_of(many) == DTypeKind::Float ? promote(many, DType::Complex32) : one;
+}
+
+DType real_dtype(DType dtype) {
+  const auto* found = std::ranges::find(kComplexOf, dtype, &std::pair<DType, DType>::second);
+  return found != kComplexOf.end() ? found->first : dtype;
+}
+
+DType complex_dtype(DType part) {
+  const auto* found = std::ranges::find(kComplexOf, part, &std::pair<DType, DType>::first);
+  require(found != kComplexOf.end(), "there are no complex numbers of ", part);
+  return found->second;
 }
 
 SlimTensor scalar(double value, DType dtype, Device device) {

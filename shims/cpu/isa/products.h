@@ -1,7 +1,7 @@
 // The loops of matrix products and convolutions. Their contracts are in cpu/kernels.h.
 #pragma once
 
-#include "cpu/isa/vector.h"
+#include "cpu/isa/epilogue.h"
 
 // NOLINTBEGIN(*-c-arrays)
 namespace slim::cpu::SLIM_ISA {
@@ -49,6 +49,14 @@ void tile(const Tile& t) {
       }
     }
   }
+  constexpr bool kFuses = std::is_same_v<typename Step::Element, float>;
+  if (kFuses && t.residual != nullptr && t.residual != t.c) {
+    for (int r = 0; r < kRows; ++r) {
+      SLIM_UNROLL for (int64_t at = 0; at < int64_t{kVectors} * kVectorBytes; at += kCacheLine) {
+        __builtin_prefetch(t.residual + r * t.c_stride + at);
+      }
+    }
+  }
   const std::byte* b = t.b;
   const std::byte* prefetch = t.prefetch;
   for (int64_t segment = 0; segment < t.segments; ++segment) {
@@ -76,6 +84,18 @@ void tile(const Tile& t) {
   }
   std::byte* const c = t.c;
   const int64_t c_stride = t.c_stride;
+  if (kFuses && t.residual != nullptr) {
+    SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+      SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] += load<S>(t.residual + r * c_stride + v * int64_t{kVectorBytes});
+      }
+    }
+  }
+  if (kFuses && t.rectify) {
+    SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+      SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = larger(Vector<S>{}, sums[r][v]); }
+    }
+  }
   SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
     SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { write(c + r * c_stride + v * int64_t{kVectorBytes}, sums[r][v]); }
   }
@@ -144,26 +164,6 @@ void pack(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64
       for (int i = 0; i < Step::kDepth; ++i) {
         __builtin_memcpy(packed + j * kUnit + i * kSize<T>, b + i * depth_stride + j * column_stride, kSize<T>);
       }
-    }
-  }
-}
-
-template <class T>
-void finish(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Epilogue& epilogue) {
-  using S = Sum<T>;
-  const auto alpha = static_cast<S>(epilogue.alpha);
-  const auto beta = static_cast<S>(epilogue.beta);
-  for (int64_t r = 0; r < rows; ++r, sums += sums_stride) {
-    std::byte* out = epilogue.out + r * epilogue.out_stride;
-    const std::byte* addend = epilogue.addend != nullptr ? epilogue.addend + r * epilogue.addend_stride : nullptr;
-    int64_t j = 0;
-    for (; j + kLanes<T> <= columns; j += kLanes<T>) {
-      const Vector<T> value = alpha * load<S>(sums + j * kSize<S>);
-      store<T>(out + j * kSize<T>, addend != nullptr ? value + beta * load<T>(addend + j * kSize<T>) : value);
-    }
-    for (; j < columns; ++j) {
-      const S value = alpha * read<S>(sums + j * kSize<S>);
-      write(out + j * kSize<T>, T(addend != nullptr ? value + beta * load_one<T>(addend + j * kSize<T>) : value));
     }
   }
 }
@@ -251,42 +251,42 @@ void add_rows(const std::byte* a, const std::byte* b, int64_t stride, int64_t de
   }
 }
 
-template <class T, bool kVector>
-SLIM_INLINE auto load_channels(const std::byte* from) {
-  if constexpr (kVector) {
-    return load<T>(from);
-  } else {
-    return load_one<T>(from);
-  }
+template <class T>
+void add_row(const std::byte* elements, int64_t count, double factor, std::byte* sums) {
+  const auto scale = static_cast<Sum<T>>(factor);
+  add_some<T, 1>(reinterpret_cast<const std::byte*>(&scale), elements, 0, count, sums);
 }
 
-// kPixels neighbours share each load of a weight, for a vector of channels or for one.
-template <class T, bool kVector, int kPixels>
+// kPixels neighbours share each load of a weight, for a vector of channels or for one. With kMixes, each channel of
+// a group in turn is spread over the lanes of that group.
+template <class T, bool kVector, int kPixels, bool kMixes>
 SLIM_INLINE void depthwise_some(const DepthwiseRow& row, int64_t pixel, int64_t channel) {
   using V = std::conditional_t<kVector, Vector<T>, Sum<T>>;
   const int64_t at = channel * kSize<T>;
-  const V bias = row.bias != nullptr ? load_channels<T, kVector>(row.bias + at) : V{};
+  const V bias = row.bias != nullptr ? load_some<T, kVector>(row.bias + at) : V{};
   V sums[kPixels];
   SLIM_UNROLL for (V& sum : sums) { sum = bias; }
   for (const DepthwiseRow::Tap* tap = row.taps; tap != row.taps + row.tap_count; ++tap) {
-    const V weight = read<V>(tap->weight + channel * kSize<Sum<T>>);
+    const std::byte* weights = tap->weight + channel * kSize<Sum<T>>;
     const std::byte* input = tap->input + pixel * row.pixel_step + at;
-    SLIM_UNROLL for (int i = 0; i < kPixels; ++i) {
-      sums[i] += weight * load_channels<T, kVector>(input + i * row.pixel_step);
+    V values[kPixels];
+    SLIM_UNROLL for (int i = 0; i < kPixels; ++i) { values[i] = load_some<T, kVector>(input + i * row.pixel_step); }
+    if constexpr (kMixes) {
+      auto lanes = lane_numbers<Sum<T>>() & static_cast<int>(-row.group);
+      for (int64_t member = 0; member < row.group; ++member, lanes += 1, weights += row.channels * kSize<Sum<T>>) {
+        SLIM_UNROLL for (int i = 0; i < kPixels; ++i) { sums[i] += read<V>(weights) * pick_lanes(values[i], lanes); }
+      }
+    } else {
+      SLIM_UNROLL for (int i = 0; i < kPixels; ++i) { sums[i] += read<V>(weights) * values[i]; }
     }
   }
   SLIM_UNROLL for (int i = 0; i < kPixels; ++i) {
-    std::byte* out = row.out + (pixel + i) * row.channels * kSize<T> + at;
-    if constexpr (kVector) {
-      store<T>(out, sums[i]);
-    } else {
-      write(out, T(sums[i]));
-    }
+    store_fused<T, kVector>(row.out, (pixel + i) * row.channels * kSize<T> + at, sums[i], row.fusion);
   }
 }
 
 // A last group of pixels or channels overlaps the one before it, which is cheaper than a partial group.
-template <class T, bool kVector, int kPixels>
+template <class T, bool kVector, int kPixels, bool kMixes = false>
 void depthwise_in_groups(const DepthwiseRow& shared) {
   const DepthwiseRow row = shared;  // which no store can change
   constexpr int64_t kChannels = kVector ? kLanes<T> : 1;
@@ -294,8 +294,8 @@ void depthwise_in_groups(const DepthwiseRow& shared) {
   const int64_t last_channel = row.channels - kChannels;
   for (int64_t pixel = 0; pixel < row.pixels; pixel += kPixels) {
     for (int64_t channel = 0; channel < row.channels; channel += kChannels) {
-      depthwise_some<T, kVector, kPixels>(row, pixel < last_pixel ? pixel : last_pixel,
-                                          channel < last_channel ? channel : last_channel);
+      depthwise_some<T, kVector, kPixels, kMixes>(row, pixel < last_pixel ? pixel : last_pixel,
+                                                  channel < last_channel ? channel : last_channel);
     }
   }
 }
@@ -303,7 +303,10 @@ void depthwise_in_groups(const DepthwiseRow& shared) {
 template <class T>
 void depthwise(const DepthwiseRow& row) {
   constexpr int kPixels = 4;
-  if (row.channels < kLanes<T>) {
+  if (row.group > 1) {
+    row.pixels < kPixels ? depthwise_in_groups<T, true, 1, true>(row)
+                         : depthwise_in_groups<T, true, kPixels, true>(row);
+  } else if (row.channels < kLanes<T>) {
     depthwise_in_groups<T, false, 1>(row);
   } else if (row.pixels < kPixels) {
     depthwise_in_groups<T, true, 1>(row);

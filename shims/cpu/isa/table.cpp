@@ -34,6 +34,7 @@ consteval Kernels make_kernels(std::integer_sequence<int, kRow...> /*rows*/) {
       .widen = widen<T>,
       .dot_columns = dot_columns<T>,
       .add_rows = add_rows<T>,
+      .add_row = add_row<T>,
       .softmax_columns = softmax_columns<S>,
       .softmax_row = softmax_row<S>,
       .depthwise = depthwise<T>,
@@ -59,6 +60,8 @@ constinit const IsaKernels kKernels{
 #else
     .bfloat16_pairs = nullptr,
 #endif
+    .dot_int8_columns = dot_columns<int8_t>,
+    .widen_int8 = widen<int8_t>,
 };
 
 }  // namespace slim::cpu::SLIM_ISA

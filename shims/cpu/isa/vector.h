@@ -105,6 +105,16 @@ SLIM_INLINE Vector<T> load(const std::byte* from) {
     const auto finite = bits_as<Words>(bits_as<Vector<T>>(shifted) * 0x1p112F);
     return bits_as<Vector<T>>((shifted >= 0x0f800000 ? shifted | 0x7f800000 : finite) | (bits >> 15 << 31));
 #endif
+  } else if constexpr (std::is_same_v<T, int8_t>) {
+    using Integers = VectorOf<int32_t, kLanes<T>>::Type;
+#if defined(__AVX512F__)
+    const auto wide = bits_as<Integers>(_mm512_maskz_cvtepi8_epi32(0xffff, read<__m128i>(from)));
+#elif defined(__AVX2__)
+    const auto wide = bits_as<Integers>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read<int64_t>(from))));
+#else
+    const auto wide = __builtin_convertvector(read<typename VectorOf<T, kLanes<T>>::Type>(from), Integers);
+#endif
+    return __builtin_convertvector(wide, Vector<T>);
   } else {
     return read<Vector<T>>(from);
   }
@@ -130,6 +140,23 @@ SLIM_INLINE void store(std::byte* to, Vector<T> values) {
   } else {
     write(to, values);
   }
+}
+
+// 0, 1, 2, ... as integers as wide as S.
+template <class S>
+SLIM_INLINE auto lane_numbers() {
+  typename VectorOf<std::conditional_t<kSize<S> == 8, int64_t, int32_t>, kLanes<S>>::Type numbers{};
+  SLIM_UNROLL for (int i = 0; i < kLanes<S>; ++i) { numbers[i] = i; }
+  return numbers;
+}
+
+template <class V, class Lanes>
+SLIM_INLINE V pick_lanes(V values, Lanes lanes) {
+#ifdef __clang__
+  return __builtin_shufflevector(values, lanes);
+#else
+  return __builtin_shuffle(values, lanes);
+#endif
 }
 
 // Interleaves the lanes of a and b, from lane kFirst of each.

@@ -1,9 +1,14 @@
 // The CPU operators that compiled models call, with libtorch's signatures, meaning and output strides.
 //
 // Tensor arguments are borrowed, and the caller owns each result. An optional argument is a pointer that may be
-// null. The `out` of a matrix product must have the product's sizes and dtype. All of these are thread-safe.
+// null. An `out` must have the result's sizes and dtype already. Indices are checked. All of these are thread-safe.
 #pragma once
 
+#include "slimtensor/ops_cpu_basic.h"
+#include "slimtensor/ops_cpu_frozen.h"
+#include "slimtensor/ops_cpu_indexing.h"
+#include "slimtensor/ops_cpu_layers.h"
+#include "slimtensor/ops_cpu_random.h"
 #include "slimtensor/types.h"
 
 SLIM_EXTERN_C_BEGIN
@@ -26,9 +31,6 @@ SLIM_API AOTITorchError aoti_torch_cpu_convolution(AtenTensorHandle input, AtenT
 SLIM_API AOTITorchError aoti_torch_cpu__scaled_dot_product_flash_attention_for_cpu(
     AtenTensorHandle query, AtenTensorHandle key, AtenTensorHandle value, double dropout_p, int32_t is_causal,
     AtenTensorHandle* attn_mask, double* scale, AtenTensorHandle* ret0, AtenTensorHandle* ret1);
-
-SLIM_API AOTITorchError aoti_torch_cpu_cumsum(AtenTensorHandle self, int64_t dim, int32_t* dtype,
-                                              AtenTensorHandle* ret0);
 
 // The instruction set that these operators use: "avx512", "avx2" or "portable". The environment variable
 // SLIMTENSOR_CPU_ISA can name a lower one; if it names none of them, the result is null and the operators fail.

@@ -23,6 +23,8 @@
 /* One reference to a tensor. Whoever is given a new handle deletes it with aoti_torch_delete_tensor_object(). */
 typedef struct AtenTensorOpaque* AtenTensorHandle;
 
+typedef struct AtenGeneratorOpaque* AtenGeneratorHandle;
+
 /* After a failure, slim_last_error() gives the cause. */
 typedef int32_t AOTITorchError;
 #define AOTI_TORCH_SUCCESS 0

@@ -1,0 +1,36 @@
+// Weights in one of oneDNN's blocked layouts, as frozen models hold them.
+//
+// A blocked storage keeps oneDNN's bytes but stands for a dense array: the strides of its views describe that array.
+// So a weight stays in its file until a kernel packs it, and is never held decoded as well. copy() decodes a blocked
+// source; whoever else reads the bytes of one goes through readable().
+#pragma once
+
+#include "core/tensor.h"
+
+namespace slim {
+
+struct BlockedLayout {
+  DType dtype;
+  Dims sizes, padded_sizes;
+  Dims order;  // of the dimensions in the dense array, outermost first
+  // Each dimension is cut into parts, outermost first. These give a part's dimension, size and stride in the bytes.
+  Dims part_dims, part_sizes, part_strides;
+  size_t nbytes;
+};
+
+// A non-owning tensor over `data`, which oneDNN's serialized memory `descriptor` describes. Refuses a descriptor that
+// it does not understand or that disagrees with the other arguments.
+SlimTensor from_blocked_blob(void* data, IntSpan sizes, DType dtype, std::span<const uint8_t> descriptor);
+
+// Makes a new storage, which holds the same bytes as the blocked `like`, stand for the same array.
+void adopt_blocked_layout(Storage& storage, const Storage& like, bool file_backed);
+
+// Makes a new, dense tensor blocked as it is, so that operators take it as they took the weight that it replaces.
+void mark_blocked(const SlimTensor& dense);
+
+inline bool is_blocked(const SlimTensor& tensor) { return tensor.storage()->blocked_layout() != nullptr; }
+
+// The tensor itself, or if it is blocked, the same view of a decoded copy.
+SlimTensor readable(const SlimTensor& tensor);
+
+}  // namespace slim

@@ -1,0 +1,29 @@
+// Operators that pick elements by indices or masks. Every index is checked against its dimension.
+#pragma once
+
+#include "core/ops/indexing.h"
+
+namespace slim::cpu {
+
+// `out` has the sizes and dtype of source.base.
+void gather(const SlimTensor& out, const ops::Indexed& source);
+// Fills `out`, which has the sizes of the int64 `indices`, with the elements of `input` that they pick along `dim`.
+void gather_along(const SlimTensor& out, const SlimTensor& input, int64_t dim, const SlimTensor& indices);
+SlimTensor index(const SlimTensor& self, ops::IndexList indices);
+
+// Values meet their element in row-major order, so results do not vary. A bad index may leave `out` partly changed.
+void scatter(const ops::Scatter& op);
+void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList indices, const SlimTensor& values,
+               bool accumulate);
+SlimTensor index_reduce(const SlimTensor& self, int64_t dim, const SlimTensor& index, const SlimTensor& source,
+                        ops::Reduce reduce, bool include_self);
+
+SlimTensor nonzero(const SlimTensor& input);
+// The first `size` rows of nonzero(), filled up with `fill`. Contiguous.
+SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill);
+SlimTensor masked_select(const SlimTensor& self, const SlimTensor& mask);
+SlimTensor masked_scatter(const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source);
+// Each position of `repeats`, as often as it says.
+SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size);
+
+}  // namespace slim::cpu

@@ -1,0 +1,45 @@
+// Whole layers, and the products that are made of others.
+#pragma once
+
+#include "core/tensor.h"
+
+namespace slim::cpu {
+
+struct EmbeddingBag {
+  enum Mode : uint8_t { Sum, Mean, Max };
+  const SlimTensor& weight;   // [rows, width]
+  const SlimTensor& indices;  // of all bags, one after another
+  const SlimTensor& offsets;  // where each bag starts
+  int64_t mode;
+  const SlimTensor* sample_weights;  // or null
+  bool include_last_offset;          // the last offset ends the last bag
+  int64_t padding_index;             // is skipped, unless it is negative
+};
+// The result; each index's bag; each bag's size; and for Max, each result's row. An empty bag gives zeros.
+std::array<SlimTensor, 4> embedding_bag(const EmbeddingBag& op);
+
+// One direction of one layer. The gates are in the order input, forget, cell, output.
+struct Lstm {
+  const SlimTensor& input;                         // [steps, batch, features]
+  const SlimTensor &input_weight, &hidden_weight;  // [4 * hidden, features] and [4 * hidden, hidden]
+  const SlimTensor *input_bias, *hidden_bias;      // [4 * hidden], or both null
+  const SlimTensor &hidden, &cell;                 // batch * hidden elements
+  int64_t hidden_size;
+  bool reverse;
+};
+// The hidden state of every step, and the last hidden and cell states. All are contiguous.
+std::array<SlimTensor, 3> lstm(const Lstm& op);
+
+// beta * addend + alpha * (a × b), then ReLU or GELU.
+SlimTensor addmm_activation(const SlimTensor& addend, const SlimTensor& a, const SlimTensor& b, double beta,
+                            double alpha, bool gelu);
+SlimTensor addmv(const SlimTensor& addend, const SlimTensor& matrix, const SlimTensor& vector, double beta,
+                 double alpha);
+// The products of all batches are summed.
+SlimTensor addbmm(const SlimTensor& addend, const SlimTensor& a, const SlimTensor& b, double beta, double alpha);
+// int8 × int8 into int32, exactly.
+void int_mm(const SlimTensor& out, const SlimTensor& a, const SlimTensor& b);
+// input[rows, in] × the int8 weight[out, in] transposed, with each column times its scale.
+SlimTensor weight_int8_mm(const SlimTensor& input, const SlimTensor& weight, const SlimTensor& scales);
+
+}  // namespace slim::cpu
