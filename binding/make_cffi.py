@@ -22,6 +22,7 @@ __attribute__((constructor)) static void find_shims(void) {
 # The Python functions that the library calls.
 CALLBACKS = """
 extern "Python" const char* find_library(const char* name);
+extern "Python" void* resolve_shim(void* runner, const char* name);
 extern "Python" void collect_name(void* list, const char* name);
 """
 

@@ -16,6 +16,7 @@ from slimtensor.errors import (
 )
 from slimtensor.loading import load
 from slimtensor.model import Model
+from slimtensor.ops.registry import register_op
 from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, manual_seed, memory_stats, set_num_threads
 from slimtensor.signature import Dim, InputSpec
 from slimtensor.tensor import Tensor, asarray, empty, empty_strided, from_blob, from_dlpack
@@ -62,5 +63,6 @@ __all__ = [
     "manual_seed",
     "memory_stats",
     "pte",
+    "register_op",
     "set_num_threads",
 ]

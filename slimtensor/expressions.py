@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.floordiv,
+    "%": operator.mod,
+    "<": min,
+    ">": max,
+}
 
 
 class Size(NamedTuple):
@@ -34,14 +45,19 @@ def leaves(expression: Expression) -> Iterator[int | str | Size]:
         yield expression
 
 
-def linear_value(expression: Expression, value: int) -> int | None:
-    """The result with every symbol set to value, if only sums and products are involved."""
+def value_at(expression: Expression, value: int) -> int | None:
+    """The result with every symbol set to value."""
+    return evaluate(expression, {leaf: value for leaf in leaves(expression) if isinstance(leaf, str)})
+
+
+def evaluate(expression: Expression, symbols: Mapping[str, int]) -> int | None:
+    """None if it needs more than these symbols."""
     if not isinstance(expression, Operation):
-        return expression if isinstance(expression, int) else value
-    left, right = linear_value(expression.left, value), linear_value(expression.right, value)
-    if left is None or right is None:
+        return expression if isinstance(expression, int) else symbols.get(str(expression))
+    left, right = evaluate(expression.left, symbols), evaluate(expression.right, symbols)
+    if left is None or right is None or (expression.operator in "/%" and right == 0):
         return None
-    return {"+": left + right, "-": left - right, "*": left * right}.get(expression.operator)
+    return _FUNCTIONS[expression.operator](left, right)
 
 
 def readable(expression: Expression) -> str:

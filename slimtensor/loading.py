@@ -1,9 +1,12 @@
 """load()."""
 
+from typing import Any
+
 from slimtensor import files
-from slimtensor.errors import InputError, UnsupportedError
-from slimtensor.model import Model
+from slimtensor.errors import InputError
+from slimtensor.model import Model, with_weights
 from slimtensor.pt2.package import Package
+from slimtensor.weights import WeightSource, is_by_name
 
 _MOST_INSTANCES = 1024
 
@@ -13,13 +16,14 @@ def load(
     *,
     name: str | None = None,
     device: object = None,
-    weights: object = None,
+    weights: WeightSource | Any = None,
     instances: int | None = None,
 ) -> Model:
     """Load a compiled model from a path or bytes. This runs native code from the file: load only what you trust.
 
-    name picks the model of a .pt2 or the method of a .pte. weights gives a .pte its .ptd files. instances is how many
-    calls may run at once; further callers wait.
+    name picks the model of a .pt2 or the method of a .pte. weights, a mapping or .safetensors files, replace the
+    file's own or supply those that a .pt2 lacks; a .pte takes its .ptd files so. instances is how many calls may run
+    at once; further callers wait.
     """
     instances = 1 if instances is None else instances
     if not isinstance(instances, int) or not 1 <= instances <= _MOST_INSTANCES:
@@ -27,9 +31,9 @@ def load(
     if files.is_executorch(source):
         from slimtensor.pte.loading import Loader
 
-        return Loader(source, weights, device).load(name, instances)
-    if weights is not None:
-        raise UnsupportedError("weights can only come from the package")
+        by_name = is_by_name(weights)
+        model = Loader(source, None if by_name else weights, device).load(name, instances)
+        return with_weights(model, weights if by_name else None)
     file, label = files.open_source(source)
     with file, Package(file, label) as package:
-        return package.load(name, device, instances)
+        return package.load(name, device, weights, instances)

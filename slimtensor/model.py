@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from slimtensor.call_spec import CallSpec
+from slimtensor.dtypes import Array
 from slimtensor.errors import InputError
 from slimtensor.interop import Arguments, result_maker
 from slimtensor.manifest import Manifest
 from slimtensor.signature import InputSpec
 from slimtensor.tensor import Tensor
+from slimtensor.weights import WeightSource, WeightView, tensors_of
 
 
 class Runnable(Protocol):
@@ -43,6 +45,18 @@ class Model:
     def device(self) -> str:
         return self._runner.device
 
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        """By their names in the exported module. Each look-up copies the present values."""
+        return WeightView(self._runner.weight_names(), self._runner.read_weight)
+
+    def update_weights(self, mapping: WeightSource) -> None:
+        """Copy in new values for some weights, from a mapping or from .safetensors files.
+
+        Names, shapes and dtypes are checked first. It waits for running calls, and changes all or none.
+        """
+        self._runner.update_weights(tensors_of(mapping, dict.fromkeys(self._runner.weight_names()), self._name))
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run with arguments and results nested as in the exported module."""
         return self._call_spec.nest(self._outputs(self._call_spec.tensors(self._name, args, kwargs)))
@@ -75,3 +89,14 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self._name}({', '.join(map(str, self._inputs))}) on {self.device}>"
+
+
+def with_weights(model: Model, weights: WeightSource | None) -> Model:
+    """A model that was just loaded, updated with any weights. If that fails, it is closed."""
+    try:
+        if weights is not None:
+            model.update_weights(weights)
+    except BaseException:
+        model.close()
+        raise
+    return model

@@ -1,17 +1,22 @@
 """One compiled library, loaded by the native runner."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from slimtensor import _memory, devices, dtypes
+from slimtensor import _memory, cuda, devices, dtypes
 from slimtensor._native import CData, check, ffi, lib, result_of, text_of
 from slimtensor.dtypes import Array
-from slimtensor.errors import DeviceError, InputError
+from slimtensor.errors import DeviceError, InputError, UnsupportedError
 from slimtensor.files import FileRange
 from slimtensor.manifest import Manifest
 from slimtensor.tensor import Tensor
+
+if TYPE_CHECKING:
+    from slimtensor.ops.server import Fallbacks, Server
 
 _MOST_DESCRIPTIONS = 256
 
@@ -25,6 +30,40 @@ def collect_name(names: CData, name: CData) -> None:
     ffi.from_handle(names).append(text_of(name))
 
 
+def device_for(manifest: Manifest, device: object) -> str:
+    """The device on which a model will run, with its index."""
+    device_type, index = devices.parse(manifest.device if device is None else device)
+    if device_type != devices.parse(manifest.device)[0]:
+        raise DeviceError(f"{manifest.name} was compiled for {manifest.device}, and cannot run on {device}")
+    return devices.name_of(device_type, cuda.current_device() if device_type == devices.CUDA and index < 0 else index)
+
+
+class _Resolver:
+    """Finds Python operators for the shims that the library lacks. Most models need none, and import none of that."""
+
+    def __init__(self, manifest: Manifest, device: str, fallbacks: Callable[[], Fallbacks] | None) -> None:
+        self._manifest, self._device, self._fallbacks = manifest, device, fallbacks
+        self.server: Server | None = None
+        self.error: BaseException | None = None
+
+    def __call__(self, name: str) -> CData:
+        from slimtensor.ops.server import Fallbacks, Server
+
+        if self.server is None:
+            self.server = Server((self._fallbacks or Fallbacks)(), list(self._manifest.symbols), self._device)
+        return self.server.resolve(name)
+
+
+@ffi.def_extern()  # type: ignore[untyped-decorator]
+def resolve_shim(context: CData, name: CData) -> CData:
+    resolver = ffi.from_handle(context)
+    try:
+        return resolver(text_of(name))
+    except BaseException as error:
+        resolver.error = error
+        return ffi.NULL
+
+
 class Runner:
     def __init__(
         self,
@@ -36,36 +75,54 @@ class Runner:
         cubins: Mapping[str, FileRange] | None = None,
         blob: FileRange | None = None,
         weights: Mapping[str, Tensor] | None = None,
+        fallbacks: Callable[[], Fallbacks] | None = None,
     ) -> None:
-        """blob or weights serve a library that holds none. Those tensors are shared, and their shapes trusted."""
-        device_type, index = devices.parse(manifest.device if device is None else device)
-        if device_type != devices.parse(manifest.device)[0]:
-            raise DeviceError(f"{manifest.name} was compiled for {manifest.device}, and cannot run on {device}")
+        """blob or weights serve a library that holds none. Those tensors are shared, and their shapes trusted.
+
+        fallbacks is called only if the library imports a shim that Python must serve.
+        """
+        self.manifest, self.device = manifest, device_for(manifest, device)
+        resolver = _Resolver(manifest, self.device, fallbacks)
         files, tensors = _named(cubins or {}), _named({name: t.handle for name, t in (weights or {}).items()})
         fields = {
             "struct_size": ffi.sizeof("SlimModelSource"),
             "library": library,
             "manifest": ffi.new("char[]", manifest.text().encode()),
             "instances": instances,
-            "device_index": index,
+            "device_index": devices.parse(self.device)[1],
             "cubins": ffi.new("SlimNamedFile[]", files),
             "num_cubins": len(files),
             "blob": blob or (0, 0, 0),
             "weights": ffi.new("SlimNamedTensor[]", tensors),
             "num_weights": len(tensors),
+            "resolve": lib.resolve_shim,
+            "resolve_context": ffi.new_handle(resolver),
         }
         source = ffi.new("SlimModelSource*", fields)
-        self._model = ffi.gc(result_of("SlimModel*", lib.slim_model_create, source), lib.slim_model_delete)
-        info = result_of("SlimModelInfo", lib.slim_model_info, self._model)
-        self.manifest = manifest
-        self.device = devices.name_of(info.device_type, info.device_index)
+        created = ffi.new("SlimModel**")
+        status = lib.slim_model_create(source, created)
+        self._model = ffi.gc(created[0], lib.slim_model_delete)
+        self._server = resolver.server
+        if resolver.error is not None:
+            raise resolver.error
+        try:
+            self._check(status)
+        except UnsupportedError as error:
+            raise self._server.explain(error) if self._server else error from None
         self._outputs = manifest.outputs
         self._results = ffi.typeof(f"SlimResult[{manifest.outputs}]")
         self._descriptions: dict[tuple[Any, ...], tuple[CData, list[CData]]] = {}
 
+    def _check(self, status: int) -> None:
+        if status and self._server:
+            self._server.raise_pending()
+        check(status)
+
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
         outputs = ffi.new("AtenTensorHandle[]", self._outputs)
-        check(lib.slim_model_run(self._model, [tensor.handle for tensor in inputs], len(inputs), outputs, len(outputs)))
+        self._check(
+            lib.slim_model_run(self._model, [tensor.handle for tensor in inputs], len(inputs), outputs, len(outputs))
+        )
         return [Tensor.from_handle(handle) if handle else None for handle in outputs]
 
     def run_arrays(self, inputs: Sequence[Any]) -> list[Array | None] | None:
@@ -83,7 +140,7 @@ class Runner:
             return None
         results = ffi.new(self._results)
         if status := lib.slim_model_run_arrays(self._model, described[0], data, len(data), results, self._outputs):
-            check(status)
+            self._check(status)
         return [_memory.array_from(result.handle, result.info) if result.handle else None for result in results]
 
     def _describe(self, key: tuple[Any, ...], arrays: Sequence[Array]) -> tuple[CData, list[CData]]:
@@ -107,7 +164,7 @@ class Runner:
 
     def update_weights(self, weights: Mapping[str, Tensor]) -> None:
         tensors = _named({name: tensor.handle for name, tensor in weights.items()})
-        check(lib.slim_model_update_weights(self._model, tensors, len(tensors)))
+        self._check(lib.slim_model_update_weights(self._model, tensors, len(tensors)))
 
     def close(self) -> None:
         check(lib.slim_model_close(self._model))

@@ -43,6 +43,9 @@ runner::ModelSource source_of(const SlimModelSource& given) {
   }
   source.blob = range_of(given.blob);
   source.weights = tensors_of(given.weights, given.num_weights);
+  if (given.resolve != nullptr) {
+    source.resolve = [&given](const char* name) { return given.resolve(given.resolve_context, name); };
+  }
   return source;
 }
 
@@ -119,6 +122,15 @@ AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inp
       slots[i] = {handle, handle != nullptr ? info_of(handle->tensor) : SlimTensorInfo{}};
     });
   });
+}
+
+size_t slim_model_symbols(int64_t* values, size_t room) {
+  const runner::Call* call = runner::Call::current();
+  const size_t count = call != nullptr && values != nullptr ? std::min(room, call->symbols().size()) : 0;
+  if (count != 0) {
+    std::copy_n(call->symbols().begin(), count, values);
+  }
+  return count;
 }
 
 AOTITorchError slim_model_list_weights(SlimModel* model, void (*visit)(void* context, const char* name),

@@ -38,8 +38,12 @@ std::string_view cause_in(std::string_view printed) {
 
 constinit thread_local Call* Call::current_ = nullptr;
 
-Call::Call(const Surroundings& surroundings)
-    : outer_(current_), surroundings_(surroundings), threads_(cpu::num_threads()), errors_before_(last_error().count) {
+Call::Call(const Surroundings& surroundings, std::span<const int64_t> symbols)
+    : outer_(current_),
+      surroundings_(surroundings),
+      symbols_(symbols),
+      threads_(cpu::num_threads()),
+      errors_before_(last_error().count) {
   current_ = this;
 }
 

@@ -5,8 +5,10 @@
 #include <optional>
 #include <ostream>
 #include <string>
+#include <unordered_set>
 
 #include "core/error.h"
+#include "slimtensor/types.h"
 
 namespace slim::runner {
 
@@ -15,13 +17,17 @@ class WeightLoader;
 // What a model's imports need to know of it.
 struct Surroundings {
   std::map<std::string, std::string, std::less<>> cubins;  // by file name
-  WeightLoader* loader = nullptr;                          // while its weights load
+  // The handles of weights that we gave the container. It asks for copies of them, which some versions never delete;
+  // so while `lending` it gets the same handles back, and its deleting them is ignored.
+  std::unordered_set<AtenTensorHandle> lent;
+  bool lending = false;
+  WeightLoader* loader = nullptr;  // while its weights load
 };
 
 // Lives on the calling thread's stack, where the functions that the model imports can find it.
 class Call {
  public:
-  explicit Call(const Surroundings& surroundings);
+  explicit Call(const Surroundings& surroundings, std::span<const int64_t> symbols = {});
   ~Call() { current_ = outer_; }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -30,6 +36,7 @@ class Call {
   // Stands in for the model's std::cerr, the only place where all versions put the cause of a failure.
   static std::ostream& error_stream();
 
+  std::span<const int64_t> symbols() const { return symbols_; }
   int threads() const { return threads_; }
   const Surroundings& surroundings() const { return surroundings_; }
   static WeightLoader* loader() { return current_ != nullptr ? current_->surroundings_.loader : nullptr; }
@@ -44,6 +51,7 @@ class Call {
   static constinit thread_local Call* current_;
   Call* outer_;
   const Surroundings& surroundings_;
+  std::span<const int64_t> symbols_;
   int threads_;
   uint64_t errors_before_;
   std::optional<std::string> failure_;

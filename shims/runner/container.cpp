@@ -30,7 +30,7 @@ Container::Container(const ModelSource& source, const Manifest& manifest, Device
     : device_(device), backend_(backend_for(device.type)), instances_(source.instances) {
   const StorageRef mapping = map_range(source.library);
   require_cpu_features(manifest.cpu_features);
-  library_.emplace(*mapping, device);
+  library_.emplace(*mapping, device, source.resolve);
   read_kernels(source, manifest);
   std::vector<Weight> loaded = load_weights(source.library, mapping, [&] {
     Call call(surroundings_);
@@ -55,11 +55,9 @@ void Container::Destroy::operator()(ContainerApi::Container handle) const noexce
     owner->backend_.synchronize(owner->device_.index);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device is lost, and nothing runs on it
   }
+  const Call call(owner->surroundings_);
   try {
-    owner->on_device([&](void*) {
-      const Call quiet(owner->surroundings_);
-      owner->api().destroy(std::exchange(handle, nullptr));
-    });
+    owner->on_device([&](void*) { owner->api().destroy(std::exchange(handle, nullptr)); });
   } catch (const std::exception&) {
     if (handle != nullptr) {
       owner->api().destroy(handle);
@@ -143,11 +141,24 @@ void Container::lend(std::vector<Replacement> replacements) {
     return;
   }
   std::unordered_map<std::string, AtenTensorHandle> handles;
+  std::unordered_set<AtenTensorHandle> lent = surroundings_.lent;
   for (const auto& [weight, handle] : replacements) {
     handles.emplace(weight->name, handle.get());
+    lent.insert(handle.get());
   }
-  on_device([&](void*) { call(api().bind_weights, &handles, false, false); });
+  surroundings_.lent.swap(lent);
+  surroundings_.lending = true;
+  try {
+    on_device([&](void*) { call(api().bind_weights, &handles, false, false); });
+  } catch (...) {
+    // The container may have taken some of the handles, so they must live, and it must not run.
+    surroundings_.lending = false;
+    abandoned_ = std::move(replacements);
+    throw;
+  }
+  surroundings_.lending = false;
   for (auto& [weight, handle] : replacements) {
+    surroundings_.lent.erase(weight->lent.get());
     weight->tensor = handle->tensor;
     weight->file_backed = false;
     weight->lent = std::move(handle);
@@ -163,37 +174,41 @@ void Container::settle() {
   backend_.synchronize(device_.index);
 }
 
-void Container::check_file() const {
+void Container::check_usable() const {
+  if (!abandoned_.empty()) {
+    fail(ErrorKind::Run, "an update of its weights failed midway; load it again");
+  }
   if (file_ && file_->changed()) {
     fail(ErrorKind::Run, "its file, which holds its weights, was overwritten; load it again");
   }
 }
 
 SlimTensor Container::read_weight(std::string_view name) const {
-  check_file();
+  check_usable();
   backend_.synchronize(device_.index);
   return clone(weights_.named(name).tensor);
 }
 
 void Container::update_weights(std::span<const NamedTensor> given) {
-  check_file();
+  check_usable();
   std::vector<Replacement> replacements = weights_.copy(given);
   backend_.synchronize(device_.index);  // queued calls still read the old ones
   lend(std::move(replacements));
   settle();
 }
 
-void Container::run(std::span<const SlimTensor> tensors, std::span<AtenTensorHandle> inputs,
+void Container::run(const CheckedInputs& checked, std::span<AtenTensorHandle> inputs,
                     std::span<AtenTensorHandle> outputs) {
-  check_file();
+  check_usable();
   const auto body = [&](void* stream) {
     if (stateful_ && std::exchange(last_stream_, stream) != stream) {
       backend_.synchronize(device_.index);  // the call before this one may not have updated the state yet
     }
-    call(instances_ == 1 ? api().run_alone : api().run, inputs.data(), inputs.size(), outputs.data(), outputs.size(),
-         stream, nullptr);
+    ContainerApi::Run* run = instances_ == 1 ? api().run_alone : api().run;
+    Call call(surroundings_, checked.symbols());
+    call.finish(run(handle_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, nullptr));
   };
-  backend_.run_model(device_.index, tensors, std::cref(body));
+  backend_.run_model(device_.index, checked.tensors(), std::cref(body));
 }
 
 }  // namespace slim::runner

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "runner/call.h"
+#include "runner/inputs.h"
 #include "runner/library.h"
-#include "runner/manifest.h"
 #include "runner/weights.h"
 
 namespace slim::runner {
@@ -20,6 +20,7 @@ struct ModelSource {
   std::vector<std::pair<std::string, FileRange>> cubins;
   FileRange blob;
   std::vector<NamedTensor> weights;
+  Resolver resolve;
 };
 
 class Container {
@@ -28,9 +29,9 @@ class Container {
   Container(const Container&) = delete;
   Container& operator=(const Container&) = delete;
 
-  // Takes those handles of `tensors` whose slots it clears, and fills the slots of the outputs that are not None.
-  void run(std::span<const SlimTensor> tensors, std::span<AtenTensorHandle> inputs,
-           std::span<AtenTensorHandle> outputs);
+  // Takes those handles of the checked tensors whose slots it clears, and fills the slots of the outputs that are not
+  // None.
+  void run(const CheckedInputs& checked, std::span<AtenTensorHandle> inputs, std::span<AtenTensorHandle> outputs);
   const Weights& weights() const { return weights_; }
   SlimTensor read_weight(std::string_view name) const;
   void update_weights(std::span<const NamedTensor> given);
@@ -57,7 +58,7 @@ class Container {
   void name_weights(const Manifest& manifest, const std::vector<Weight>& loaded);
   void lend(std::vector<Replacement> replacements);
   void settle();
-  void check_file() const;
+  void check_usable() const;
 
   Device device_;
   DeviceBackend& backend_;
@@ -68,6 +69,7 @@ class Container {
   Surroundings surroundings_;
   std::optional<Library> library_;
   Weights weights_;
+  std::vector<Replacement> abandoned_;
   std::optional<FileWatch> file_;  // present if weights are read from it in place
   std::unique_ptr<std::remove_pointer_t<ContainerApi::Container>, Destroy> handle_{nullptr, {this}};
 };

@@ -23,6 +23,22 @@ AOTITorchError get_data_ptr(AtenTensorHandle tensor, void** result) {
   return call != nullptr && call->failed() ? AOTI_TORCH_FAILURE : aoti_torch_get_data_ptr(tensor, result);
 }
 
+bool is_lent(const Call* call, AtenTensorHandle tensor) {
+  return call != nullptr && !call->surroundings().lent.empty() && call->surroundings().lent.contains(tensor);
+}
+
+AOTITorchError copy_handle(AtenTensorHandle tensor, AtenTensorHandle* result) {
+  if (const Call* call = Call::current(); is_lent(call, tensor) && call->surroundings().lending) {
+    *result = tensor;
+    return AOTI_TORCH_SUCCESS;
+  }
+  return aoti_torch_new_tensor_handle(tensor, result);
+}
+
+AOTITorchError drop_handle(AtenTensorHandle tensor) {
+  return is_lent(Call::current(), tensor) ? AOTI_TORCH_SUCCESS : aoti_torch_delete_tensor_object(tensor);
+}
+
 AOTITorchError create_weight(void* data, int64_t dim, const int64_t* sizes, const int64_t* strides, int64_t offset,
                              int32_t dtype, int32_t device_type, int32_t device_index, AtenTensorHandle* result,
                              int32_t layout, const uint8_t* opaque, int64_t opaque_size) {
@@ -66,6 +82,8 @@ const void* replacement_for(std::string_view name) {
   const std::pair<std::string_view, const void*> replacements[] = {
       {"aoti_torch_get_data_ptr", address_of(get_data_ptr)},
       {"aoti_torch_create_tensor_from_blob_v2", address_of(create_weight)},
+      {"aoti_torch_new_tensor_handle", address_of(copy_handle)},
+      {"aoti_torch_delete_tensor_object", address_of(drop_handle)},
       {"aoti_torch_check", address_of(regions::check)},
       {"GOMP_parallel", address_of(regions::parallel)},
       {"GOMP_barrier", address_of(regions::barrier)},
@@ -129,7 +147,7 @@ std::string listed(const char* heading, std::vector<std::string> names) {
 
 }  // namespace
 
-void bind_imports(ElfImage& image, DeviceType device) {
+void bind_imports(ElfImage& image, DeviceType device, const Resolver& resolve) {
   std::vector<std::string> operators;
   std::vector<std::string> internals;
   for (const ElfImage::Symbol& symbol : image.symbols()) {
@@ -142,6 +160,9 @@ void bind_imports(ElfImage& image, DeviceType device) {
       image.bind(symbol, function);
     } else if (void* provider = provider_of(symbol.name)) {
       const void* address = dlsym(provider, name);
+      if (address == nullptr && resolve && symbol.name.starts_with("aoti_torch_")) {
+        address = resolve(name);
+      }
       image.bind(symbol, address);
       if (address == nullptr && !symbol.weak) {
         operators.emplace_back(name);

@@ -5,7 +5,6 @@
 
 #include "core/dynamic_library.h"
 #include "core/pages.h"
-#include "runner/imports.h"
 #include "runner/thread_exit.h"
 
 namespace slim::runner {
@@ -73,12 +72,12 @@ void* open_keeping_float_mode(const char* path) {
 
 }  // namespace
 
-Library::Library(const Storage& file, Device device) {
+Library::Library(const Storage& file, Device device, const Resolver& resolve) {
   ElfImage image({file.data(), file.nbytes()});
   if (!image.is_for_this_machine()) {
     fail(ErrorKind::Unsupported, "it was compiled for another kind of processor; export it again on this kind");
   }
-  bind_imports(image, device.type);
+  bind_imports(image, device.type, resolve);
   kernel_sample_ = device.is_cpu() ? "" : embedded_kernel(image);
   image.clear_executable_stack();
   const std::span<std::byte> left_out = leave_weights_in_file(image);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runner/file.h"
+#include "runner/imports.h"
 #include "slimtensor/types.h"
 
 namespace slim::runner {
@@ -34,7 +35,7 @@ struct ContainerApi {
 class Library {
  public:
   // `file` is a private mapping of the library, and is edited. Embedded weights are left in it, and not copied.
-  Library(const Storage& file, Device device);
+  Library(const Storage& file, Device device, const Resolver& resolve);
   ~Library();
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;

@@ -75,8 +75,7 @@ std::vector<SlimTensor> Model::run(std::span<const SlimTensor> inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       all[i] = new_handle(checked.tensors()[i]);
     }
-    naming("", manifest_.name,
-           [&] { container.run(checked.tensors(), all.first(inputs.size()), all.last(outputs.size())); });
+    naming("", manifest_.name, [&] { container.run(checked, all.first(inputs.size()), all.last(outputs.size())); });
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (AtenTensorHandle handle = all[inputs.size() + i]) {
         outputs[i] = handle->tensor;

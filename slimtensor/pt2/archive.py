@@ -31,7 +31,11 @@ class Archive:
         except (zipfile.BadZipFile, zlib.error, EOFError, struct.error, ValueError, RuntimeError) as error:
             raise FormatError(f"{what} cannot be read as part of a zip archive: {error}") from None
 
-    def read(self, name: str) -> bytes:
+    def read(self, name: str, most_bytes: int | None = None) -> bytes:
+        if name not in self.names:
+            raise FormatError(f"its entry {name} is missing")
+        if most_bytes is not None and self._zip.getinfo(name).file_size > most_bytes:
+            raise FormatError(f"its entry {name} is larger than {most_bytes} bytes")
         with self._reading(name):
             return self._zip.read(name)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from slimtensor.errors import FormatError
-from slimtensor.expressions import Expression, Size, leaves, linear_value, product
+from slimtensor.expressions import Expression, Size, leaves, product, value_at
 from slimtensor.manifest import DimRule, InputRule
 from slimtensor.pt2.cpp_expressions import parse_list
 from slimtensor.pt2.wrapper import Wrapper
@@ -43,7 +43,7 @@ class _Input:
 
         def outerness(dim: int) -> tuple[int, int]:
             size = self.sizes.get(dim)
-            return linear_value(self.strides[dim], 2) or 0, size if isinstance(size, int) else 1 << 63
+            return value_at(self.strides[dim], 2) or 0, size if isinstance(size, int) else 1 << 63
 
         stride = extent(max(self.strides, key=outerness)) if self.strides else 1
         for dim in reversed(range(self.rank)):
@@ -57,8 +57,8 @@ class _Input:
         for dim in range(self.rank):
             size, (lowest, highest) = self.sizes.get(dim), self.bounds_of(dim)
             # Export compiles as if no dynamic size were 1, and records 2 as the least, but 1 runs correctly.
-            if lowest == (2 if size is None else linear_value(size, 2)):
-                lowest = max(1, 1 if size is None else linear_value(size, 1) or 1)
+            if lowest == (2 if size is None else value_at(size, 2)):
+                lowest = max(1, 1 if size is None else value_at(size, 1) or 1)
             rules.append(DimRule(size, self.strides[dim], lowest, highest))
         return rules
 

@@ -1,22 +1,30 @@
 """The models of a package."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
 import re
 import sys
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from slimtensor.call_spec import CallSpec
 from slimtensor.errors import FormatError, InputError, UnsupportedError
+from slimtensor.files import FileRange
 from slimtensor.manifest import Manifest
-from slimtensor.model import Model
+from slimtensor.model import Model, with_weights
 from slimtensor.pt2.archive import Archive
 from slimtensor.pt2.inputs import read_inputs
 from slimtensor.pt2.wrapper import Wrapper
 from slimtensor.pt2.writes import find_writes
-from slimtensor.runner import Runner
+from slimtensor.runner import Runner, device_for
+from slimtensor.tensor import Tensor
+from slimtensor.weights import WeightSource, tensors_of
+
+if TYPE_CHECKING:
+    from slimtensor.ops.server import Fallbacks
 
 _LIBRARY = re.compile(r"(?:.*/)?data/aotinductor/([^/]+)/[^/.][^/]*\.wrapper\.so")
 _KERNEL_FILES = (".cubin", ".fatbin")
@@ -26,6 +34,7 @@ class PackagedModel(NamedTuple):
     library: str  # its entry in the archive
     manifest: Manifest
     call_spec: CallSpec
+    wrapper: Wrapper
 
 
 class Package:
@@ -37,7 +46,7 @@ class Package:
             if not self.libraries:
                 raise FormatError("it holds no compiled model; make one with torch._inductor.aoti_compile_and_package")
 
-    def __enter__(self) -> "Package":
+    def __enter__(self) -> Package:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -58,22 +67,54 @@ class Package:
         with self._naming_file():
             return self._read_model(self.libraries[name], name)
 
-    def load(self, name: str | None, device: object, instances: int) -> Model:
+    def load(self, name: str | None, device: object, weights: WeightSource | None, instances: int) -> Model:
         model = self.model(name)
-        folder = model.library.rpartition("/")[0] + "/"
+        device = device_for(model.manifest, device)
         with self._naming_file():
-            library = self.archive.range_of(model.library)
-            entries = [entry for entry in self.archive.names if entry.startswith(folder)]
-            cubins = {e.removeprefix(folder): self.archive.range_of(e) for e in entries if e.endswith(_KERNEL_FILES)}
-            blob = next((self.archive.range_of(entry) for entry in entries if entry.endswith("_weights.blob")), None)
-        runner = Runner(model.manifest, library, instances, device=device, cubins=cubins, blob=blob)
-        return Model(runner, model.call_spec)
+            library, cubins, blob = self.archive.range_of(model.library), self.cubins(model), self.blob(model)
+            separate = blob is None and not model.wrapper.holds_weights()
+            tensors = self.separate_weights(model, weights, device) if separate else None
+        runner = Runner(
+            model.manifest,
+            library,
+            instances,
+            device=device,
+            cubins=cubins,
+            blob=blob,
+            weights=tensors,
+            fallbacks=lambda: self.fallbacks(model),
+        )
+        return with_weights(Model(runner, model.call_spec), None if separate else weights)
+
+    def _files(self, model: PackagedModel, suffixes: str | tuple[str, ...]) -> dict[str, str]:
+        folder = model.library.rpartition("/")[0] + "/"
+        return {e.removeprefix(folder): e for e in self.archive.names if e.startswith(folder) and e.endswith(suffixes)}
+
+    def cubins(self, model: PackagedModel) -> dict[str, FileRange]:
+        return {name: self.archive.range_of(entry) for name, entry in self._files(model, _KERNEL_FILES).items()}
+
+    def blob(self, model: PackagedModel) -> FileRange | None:
+        return next(map(self.archive.range_of, self._files(model, "_weights.blob").values()), None)
+
+    def separate_weights(self, model: PackagedModel, given: WeightSource | None, device: str) -> dict[str, Tensor]:
+        """Copies of the given weights, and of the package's pickled ones for the rest."""
+        from slimtensor.pt2.weights import read_pickled, read_specs
+
+        specs, name = read_specs(model.wrapper), model.manifest.name
+        tensors = {} if given is None else tensors_of(given, specs, name)
+        for config in self._files(model, "weights_config.json").values():
+            tensors |= read_pickled(self.archive, config, {key: specs[key] for key in specs.keys() - tensors.keys()})
+        return {key: specs[key].copy_of(tensors.pop(key), device, name) for key in list(tensors)}
+
+    def fallbacks(self, model: PackagedModel) -> Fallbacks:
+        from slimtensor.pt2.fallbacks import read_fallbacks
+
+        with self._naming_file():
+            nodes = self._beside(model.library, ".json") if self._files(model, ".wrapper.json") else None
+            return read_fallbacks(model.wrapper, nodes, model.manifest.symbols)
 
     def _beside(self, library: str, suffix: str) -> str:
-        name = library.removesuffix(".so") + suffix
-        if name not in self.archive.names:
-            raise FormatError(f"its entry {name} is missing")
-        return self.archive.read(name).decode(errors="replace")
+        return self.archive.read(library.removesuffix(".so") + suffix).decode(errors="replace")
 
     def _read_model(self, library: str, name: str) -> PackagedModel:
         try:
@@ -96,7 +137,7 @@ class Package:
             cpu_features=re.findall(r"\b[A-Z]\w+", metadata.get("AOTI_CPU_ISA", wrapper.cpu_capability())),
             gpu="".join(f"sm_{number}" for number in re.findall(r"^\d+", metadata.get("AOTI_COMPUTE_CAPABILITY", ""))),
         )
-        return PackagedModel(library, manifest, call_spec)
+        return PackagedModel(library, manifest, call_spec, wrapper)
 
 
 def _check_target(device: str, metadata: dict[str, str]) -> None:

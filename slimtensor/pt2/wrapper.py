@@ -23,6 +23,10 @@ class Wrapper:
             raise FormatError(f"its wrapper.cpp has no {start!r}: it is damaged, or from a torch before 2.9")
         return self._text[first:last]
 
+    def holds_weights(self) -> bool:
+        """Whether they are in the library, or appended to it: the last argument of the base class's constructor."""
+        return not re.search(r"std::move\(cubin_dir\),\s*false\)", self.constructor)
+
     def kernel_parameters(self) -> dict[str, list[str]]:
         """The names of the parameters of each function that launches a Triton kernel."""
         functions = re.findall(r" void (call_\w+)\(\n([^)]*)\)", self._text)

@@ -39,6 +39,10 @@ typedef struct SlimModelSource {
   SlimFileRange blob;
   const SlimNamedTensor* weights;
   size_t num_weights;
+  /* Asked during the load for each aoti_torch_* function that the model imports and slimtensor lacks. It returns one
+   * of that signature, which must outlive the model, or null. */
+  void* (*resolve)(void* context, const char* name);
+  void* resolve_context;
 } SlimModelSource;
 
 /* Loads a compiled library, which runs its code. The caller deletes the model. */
@@ -70,6 +74,10 @@ typedef struct SlimResult {
  * so that one description serves many calls. */
 SLIM_API AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, void* const* data,
                                               size_t num_inputs, SlimResult* outputs, size_t num_outputs);
+
+/* For a function that `resolve` gave, while a model calls it: writes up to `room` values of that call's dynamic
+ * sizes, in the order of the manifest's symbols, and returns how many it wrote. */
+SLIM_API size_t slim_model_symbols(int64_t* values, size_t room);
 
 /* ---- Weights, by the names that they had in the exported module */
 
