@@ -138,6 +138,14 @@ def test_the_layouts_of_other_instruction_sets(isa):
     subprocess.run(command, env={**os.environ, "ONEDNN_MAX_CPU_ISA": isa, "SLIMTENSOR_CPU_ISA": ours}, check=True)
 
 
+def test_the_descriptor_of_newer_releases_starts_with_its_rank():
+    weight = values(random.Random(3), [20, 7], torch.float32)
+    packed = mkldnn._reorder_linear_weight(weight, 8)
+    descriptor = descriptor_of(packed)
+    struct.pack_into("<ii", descriptor, 0, 2, 0x7FFF)
+    assert torch.equal(call("clone", blocked(packed, descriptor)), weight)
+
+
 def test_a_blocked_weight_can_be_copied_but_not_read_in_place():
     weight = values(random.Random(3), [20, 7], torch.float32)
     handle = blocked(mkldnn._reorder_linear_weight(weight, 8))
@@ -186,9 +194,8 @@ def test_frozen_weights_can_be_read_and_replaced():
     args = frozen.float32().arrays()
     with st.load(frozen.float32.path) as model:
         expected = model(*args)
-        runner = model._runner
-        weights = {name: runner.read_weight(name) for name in runner.weight_names()}
-        runner.update_weights({name: st.asarray(0 * weight.numpy()) for name, weight in weights.items()})
+        weights = dict(model.weights)
+        model.update_weights({name: 0 * weight for name, weight in weights.items()})
         assert not model(*args)[1].any()
-        runner.update_weights(weights)
+        model.update_weights(weights)
         assert_close(model(*args), expected, 0)

@@ -155,11 +155,11 @@ def test_weights_are_replaced_in_every_delegate():
     with load(None, two_calls(False)) as model:
         for factor in 2, -3:
             weight = case.module.layers[0].weight.detach().mul_(factor).numpy()
-            model._runner.update_weights({"layers.0.weight": st.asarray(weight)})
-            assert_close(model._runner.read_weight("layers.0.weight").numpy(), weight)
+            model.update_weights({"layers.0.weight": weight})
+            assert_close(model.weights["layers.0.weight"], weight)
             assert_close(model(x, y)[0], case.eager(x, case.eager(x, y)["sum"])["sum"])
         with pytest.raises(st.InputError, match="no weight named 'absent'"):
-            model._runner.update_weights({"absent": st.asarray(weight)})
+            model.update_weights({"absent": weight})
 
 
 def test_state_in_planned_memory():

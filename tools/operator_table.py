@@ -12,12 +12,12 @@ HEADING = "| CPU | CUDA | Operators |\n"
 
 
 def native() -> dict[str, set[str]]:
-    """The devices of each operator. One with no device in its name is declared by the devices that serve it."""
+    """The devices of each operator. Those of ops.h pick by their tensors."""
     found: dict[str, set[str]] = {}
-    for header in Path(include_dir(), "slimtensor").glob("ops_*.h"):
+    for header in Path(include_dir(), "slimtensor").glob("ops*.h"):
         for prefix, name in re.findall(r"\baoti_torch_(cpu_|cuda_|aten_)?(\w+)\(", header.read_text()):
             device = prefix.rstrip("_") if prefix in ("cpu_", "cuda_") else "cuda" if "cuda" in header.name else "cpu"
-            found.setdefault(name, set()).update(("cpu", "cuda") if "any" in header.name else (device,))
+            found.setdefault(name, set()).update(("cpu", "cuda") if header.name == "ops.h" else (device,))
     return found
 
 

@@ -14,7 +14,7 @@ struct Descriptor {
   static constexpr int32_t kBlocked = 2;
   using List = std::array<int64_t, kMostDims>;
 
-  uint8_t initialised;
+  int32_t lead;  // in older releases a byte that is 1; in newer ones the rank, with padding in place of the next field
   int32_t rank;
   List sizes;
   int32_t data_type;
@@ -39,7 +39,8 @@ Descriptor read_descriptor(std::span<const uint8_t> bytes, DType dtype) {
   understand(bytes.size() >= sizeof(Descriptor), "it has only ", bytes.size(), " bytes");
   Descriptor d{};
   std::memcpy(&d, bytes.data(), sizeof(d));
-  understand(d.initialised == 1 && d.rank >= 1 && d.rank <= Descriptor::kMostDims, "an unknown version");
+  d.rank = (d.lead & 0xff) == 1 ? d.rank : d.lead;  // no frozen weight has rank 1
+  understand(d.rank >= 1 && d.rank <= Descriptor::kMostDims, "an unknown version");
   understand(d.format == Descriptor::kBlocked, "format kind ", d.format);
   constexpr std::array kDataTypes{DType::Float16, DType::BFloat16, DType::Float32};  // from code 1
   understand(d.data_type >= 1 && d.data_type <= std::ssize(kDataTypes) && kDataTypes[d.data_type - 1] == dtype,
