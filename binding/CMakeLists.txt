@@ -6,8 +6,8 @@ add_custom_command(OUTPUT cffi.c
   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/make_cffi.py ${CMAKE_C_COMPILER} cffi.c ${headers}
   DEPENDS make_cffi.py ${headers})
 
-function(add_extension name source)
-  add_library(${name} MODULE ${source})
+function(add_extension name)
+  add_library(${name} MODULE ${ARGN})
   target_compile_definitions(${name} PRIVATE Py_LIMITED_API=0x030A0000)
   target_link_libraries(${name} PRIVATE Python::Module slimtensor ${CMAKE_DL_LIBS})
   set_target_properties(${name} PROPERTIES PREFIX "" SUFFIX .abi3.so INSTALL_RPATH "$ORIGIN/lib")
@@ -16,4 +16,4 @@ endfunction()
 
 add_extension(_cffi ${CMAKE_CURRENT_BINARY_DIR}/cffi.c)
 target_compile_options(_cffi PRIVATE -O1 -w)
-add_extension(_glue glue.c)
+add_extension(_glue glue.c arrays.c)

@@ -1,15 +1,10 @@
 // slimtensor._glue: the parts of CPython's API that cffi cannot reach: the buffer protocol, capsules, and references
 // that native threads drop. Addresses cross as Python integers.
-#include <Python.h>
 #include <slimtensor/slimtensor.h>
 
-// Python 3.10 has these, but names them in its stable ABI only from 3.11.
-#ifndef Py_bf_getbuffer
-#define Py_bf_getbuffer 1
-#endif
-extern int get_buffer(PyObject* object, void* view, int flags) __asm__("PyObject_GetBuffer");
+#include "python_api.h"
 
-static int export_buffer(PyObject* self, void* view, int flags) {
+static int export_buffer(PyObject* self, Buffer* view, int flags) {
   PyObject* array = PyObject_CallMethod(self, "_buffer", NULL);
   if (array == NULL) {
     return -1;
@@ -84,6 +79,9 @@ static PyObject* take_capsule(PyObject* module, PyObject* capsule) {
 }
 
 static PyMethodDef methods[] = {{"retain", retain, METH_O, NULL},
+                                {"use_numpy", use_numpy, METH_VARARGS, NULL},
+                                {"array_of", array_of, METH_O, NULL},
+                                {"run_arrays", (PyCFunction)(void*)run_arrays, METH_FASTCALL, NULL},
                                 {"make_capsule", make_capsule, METH_VARARGS, NULL},
                                 {"take_capsule", take_capsule, METH_O, NULL},
                                 {NULL, NULL, 0, NULL}};

@@ -12,7 +12,7 @@ from slimtensor.dtypes import Array
 from slimtensor.errors import InputError
 
 _RELEASE = ffi.cast("SlimRelease", glue.RELEASE)
-_delete = lib.aoti_torch_delete_tensor_object
+glue.use_numpy(np.ndarray, dtypes.code_of_numpy, dtypes.from_code)
 
 
 def integers(values: Any, what: str) -> list[int]:
@@ -66,17 +66,6 @@ def wrap_array(array: Array) -> CData:
     return wrap(array.ctypes.data, array.shape, strides, array.dtype, "cpu", array, not array.flags.writeable)
 
 
-def array_from(handle: CData, info: CData) -> Array:
+def array_from(handle: CData) -> Array:
     """A NumPy view of a host tensor. It takes ownership of the handle."""
-    rank, data = info.dim, info.data
-    owner = ffi.gc(data, lambda _, delete=_delete: delete(handle))
-    dtype, shape = dtypes.from_code(info.dtype), ffi.unpack(info.sizes, rank)
-    if not data:
-        return np.empty(shape, dtype)
-    span = item = dtype.itemsize
-    strides = ffi.unpack(info.strides, rank)
-    for dim in range(rank):
-        strides[dim] *= item
-        span += (shape[dim] - 1) * strides[dim]
-    memory = ffi.buffer(owner, span)
-    return np.ndarray(shape, dtype, memoryview(memory).toreadonly() if info.read_only else memory, 0, strides)
+    return glue.array_of(int(ffi.cast("uintptr_t", handle)))

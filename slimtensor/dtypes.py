@@ -40,7 +40,7 @@ def from_code(code: int) -> DType:
 
 
 @cache
-def _code_of_numpy(dtype: DType) -> int:
+def code_of_numpy(dtype: DType) -> int:
     name = next((name for name, record in _RECORDS.items() if record == dtype), dtype.name)
     if name not in _CODES or not dtype.isnative:
         raise InputError(f"a tensor cannot hold dtype {dtype}")
@@ -50,13 +50,13 @@ def _code_of_numpy(dtype: DType) -> int:
 def code_of(dtype: object) -> int:
     """The code of a name such as "bfloat16", of anything that NumPy takes as a dtype, or of a torch dtype."""
     if isinstance(dtype, np.dtype):
-        return _code_of_numpy(dtype)
+        return code_of_numpy(dtype)
     if isinstance(dtype, (str, getattr(sys.modules.get("torch"), "dtype", str))):
         name = str(dtype).removeprefix("torch.")
         if name in _CODES:
             return _CODES[name]
     try:
-        return _code_of_numpy(np.dtype(dtype))  # type: ignore[call-overload]
+        return code_of_numpy(np.dtype(dtype))  # type: ignore[call-overload]
     except TypeError:
         raise InputError(f"unknown dtype {dtype!r}; the dtypes are {', '.join(_CODES)}") from None
 

@@ -5,20 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from slimtensor import _memory, cuda, devices, dtypes
-from slimtensor._native import CData, check, ffi, lib, result_of, text_of
+from slimtensor import cuda, devices
+from slimtensor._native import CData, check, ffi, glue, lib, result_of, text_of
 from slimtensor.dtypes import Array
-from slimtensor.errors import DeviceError, InputError, UnsupportedError
+from slimtensor.errors import DeviceError, UnsupportedError
 from slimtensor.files import FileRange
 from slimtensor.manifest import Manifest
 from slimtensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from slimtensor.ops.server import Fallbacks, Server
-
-_MOST_DESCRIPTIONS = 256
 
 
 def _named(values: Mapping[str, object]) -> list[tuple[CData, object]]:
@@ -110,8 +106,7 @@ class Runner:
         except UnsupportedError as error:
             raise self._server.explain(error) if self._server else error from None
         self._outputs = manifest.outputs
-        self._results = ffi.typeof(f"SlimResult[{manifest.outputs}]")
-        self._descriptions: dict[tuple[Any, ...], tuple[CData, list[CData]]] = {}
+        self._address = int(ffi.cast("uintptr_t", self._model))
 
     def _check(self, status: int) -> None:
         if status and self._server:
@@ -126,33 +121,12 @@ class Runner:
         return [Tensor.from_handle(handle) if handle else None for handle in outputs]
 
     def run_arrays(self, inputs: Sequence[Any]) -> list[Array | None] | None:
-        """The short way for plain, contiguous, writable NumPy arrays: one native call. None for other inputs."""
-        key: tuple[Any, ...] = ()
-        data = []
-        try:
-            for array in inputs:
-                if type(array) is not np.ndarray:
-                    return None
-                key += array.dtype, array.shape
-                data.append(ffi.from_buffer("char[]", array, True))
-            described = self._descriptions.get(key) or self._describe(key, inputs)
-        except (InputError, ValueError, BufferError):
+        """The short way for plain NumPy arrays: one native call. None for other inputs."""
+        results = glue.run_arrays(self._address, self._outputs, inputs)
+        if isinstance(results, int):
+            self._check(results)
             return None
-        results = ffi.new(self._results)
-        if status := lib.slim_model_run_arrays(self._model, described[0], data, len(data), results, self._outputs):
-            self._check(status)
-        return [_memory.array_from(result.handle, result.info) if result.handle else None for result in results]
-
-    def _describe(self, key: tuple[Any, ...], arrays: Sequence[Array]) -> tuple[CData, list[CData]]:
-        sizes = [ffi.new("int64_t[]", array.shape) for array in arrays]
-        fields = [
-            {"sizes": shape, "dim": array.ndim, "dtype": dtypes.code_of(array.dtype)}
-            for array, shape in zip(arrays, sizes, strict=True)
-        ]
-        if len(self._descriptions) >= _MOST_DESCRIPTIONS:
-            self._descriptions.clear()
-        described = self._descriptions[key] = ffi.new("SlimTensorInfo[]", fields), sizes
-        return described
+        return results
 
     def weight_names(self) -> list[str]:
         names: list[str] = []

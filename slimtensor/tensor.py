@@ -177,7 +177,7 @@ class Tensor(glue.BufferExporter):
     def numpy(self) -> Array:
         """A view of a host tensor, or a copy of one on a GPU."""
         handle = result_of("AtenTensorHandle", lib.slim_tensor_to, self._handle, self._info.dtype, devices.CPU, -1)
-        return _memory.array_from(handle, result_of("SlimTensorInfo", lib.slim_tensor_info, handle))
+        return _memory.array_from(handle)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False and (self.device != "cpu" or (dtype is not None and dtype != self.dtype)):

@@ -13,6 +13,8 @@ AOTITorchError slim_tensor_info(AtenTensorHandle tensor, SlimTensorInfo* info) {
   return guarded([&] { deref(info) = info_of(unwrap(tensor)); });
 }
 
+void slim_tensor_delete(AtenTensorHandle tensor) { delete_handle(tensor); }
+
 AOTITorchError slim_tensor_wrap(const SlimTensorInfo* info, SlimRelease release, void* context,
                                 AtenTensorHandle* result) {
   const AOTITorchError status = returning(result, [&] { return tensor_of(deref(info, "the tensor's description")); });

@@ -17,7 +17,8 @@ inline SlimTensorInfo info_of(const SlimTensor& tensor) {
           static_cast<int32_t>(tensor.device().type),
           tensor.device().index,
           tensor.storage()->read_only(),
-          tensor.storage()->owns_data()};
+          tensor.storage()->owns_data(),
+          static_cast<uint8_t>(tensor.item_size())};
 }
 
 // A non-owning tensor.

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <csetjmp>
 #include <cstdio>
-#include <limits>
 
 #include "cpu/parallel.h"
 #include "runner/call.h"
@@ -14,36 +13,33 @@
 namespace slim::runner::regions {
 namespace {
 
-constexpr uint64_t kNever = std::numeric_limits<uint64_t>::max();
-
 // Nothing here has a destructor, as jumps pass over it.
 struct Region {
   void (*body)(void*);
   void* data;
-  std::atomic<uint64_t> last_barrier{kNever};  // the barrier at which a failed thread waits for the others
+  // A barrier of our own, as a failure cannot release libgomp's.
+  alignas(64) std::atomic<uint32_t> arrived{0};
+  std::atomic<uint32_t> phase{0};  // goes up by 2 at each barrier; the lowest bit is kFailed
   std::array<char, 512> message;
 };
+constexpr uint32_t kFailed = 1;
 
 struct Member {
   Region* region;
   Member* outer;
-  uint64_t barriers = 0;
   jmp_buf exit;
 };
 constinit thread_local Member* member = nullptr;
 
-// No thread passes a barrier until all are at it, so all that fail do so before the same one.
 void note_failure(const char* message) {
-  uint64_t expected = kNever;
-  if (member->region->last_barrier.compare_exchange_strong(expected, member->barriers + 1)) {
-    snprintf(member->region->message.data(), member->region->message.size(), "%s", message);
+  Region& region = *member->region;
+  if ((region.phase.fetch_or(kFailed) & kFailed) == 0) {
+    snprintf(region.message.data(), region.message.size(), "%s", message);
+    region.phase.notify_all();
   }
 }
 
-[[noreturn]] void leave_region() {
-  cpu::gomp().barrier();
-  _longjmp(member->exit, 1);
-}
+[[noreturn]] void leave_region() { _longjmp(member->exit, 1); }
 
 void run_member(void* region) {
   Member self;  // NOLINT(*-member-init): clearing the jump buffer would cost more than filling it
@@ -52,9 +48,21 @@ void run_member(void* region) {
   member = &self;
   if (_setjmp(self.exit) == 0) {
     self.region->body(self.region->data);
-    cpu::gomp().barrier();  // meets a thread that failed after the body's last barrier
   }
   member = self.outer;
+}
+
+// Spins for some tens of microseconds, which is all that an even split of a loop needs, and then sleeps.
+void wait_for_change(const std::atomic<uint32_t>& phase, uint32_t seen) {
+  constexpr int kSpins = 4000;
+  for (int spin = 0; spin < kSpins && phase.load(std::memory_order_acquire) == seen; ++spin) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("isb");
+#endif
+  }
+  phase.wait(seen);
 }
 
 }  // namespace
@@ -68,7 +76,7 @@ void parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags)
   region.body = body;
   region.data = data;
   cpu::gomp().parallel(run_member, &region, threads != 0 ? threads : max_threads(), flags);
-  if (region.last_barrier.load() == kNever) [[likely]] {
+  if ((region.phase.load() & kFailed) == 0) [[likely]] {
     return;
   }
   if (member != nullptr) {
@@ -81,9 +89,23 @@ void parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags)
 }
 
 void barrier() {
-  cpu::gomp().barrier();
-  if (member != nullptr && member->region->last_barrier.load() <= ++member->barriers) {
-    _longjmp(member->exit, 1);
+  if (member == nullptr) {
+    cpu::gomp().barrier();
+    return;
+  }
+  Region& region = *member->region;
+  const uint32_t seen = region.phase.load();
+  if ((seen & kFailed) == 0) {
+    if (region.arrived.fetch_add(1) + 1 == static_cast<uint32_t>(cpu::gomp().team_size())) {
+      region.arrived.store(0);
+      region.phase.fetch_add(2);
+      region.phase.notify_all();
+    } else {
+      wait_for_change(region.phase, seen);
+    }
+  }
+  if ((region.phase.load() & kFailed) != 0) {
+    leave_region();
   }
 }
 

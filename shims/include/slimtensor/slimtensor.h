@@ -56,6 +56,9 @@ SLIM_API AOTITorchError slim_manual_seed(uint64_t seed);
 /* `info` points into the handle, and is valid until that is deleted or assigned to. */
 SLIM_API AOTITorchError slim_tensor_info(AtenTensorHandle tensor, SlimTensorInfo* info);
 
+/* aoti_torch_delete_tensor_object() under a name that a libtorch in the same process cannot capture. */
+SLIM_API void slim_tensor_delete(AtenTensorHandle tensor);
+
 /* A non-owning tensor. Unless it is null, release(context) runs exactly once, on any thread: when the last view is
  * deleted, or at once if this call fails. */
 typedef void (*SlimRelease)(void* context);

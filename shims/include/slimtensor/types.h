@@ -41,7 +41,8 @@ typedef struct SlimTensorInfo {
   int32_t device_type;
   int32_t device_index;
   bool read_only;
-  bool owns_data; /* ignored in an argument */
+  bool owns_data;    /* ignored in an argument */
+  uint8_t item_size; /* in bytes; ignored in an argument */
 } SlimTensorInfo;
 
 #endif
