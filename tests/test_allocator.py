@@ -4,6 +4,7 @@ import ctypes
 import resource
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -91,6 +92,27 @@ def test_threads_can_free_each_others_blocks():
         assert len({block.address() for block in blocks}) == len(blocks)
         list(pool.map(lambda block: block.close(), reversed(blocks)))
     assert (stats().allocated_bytes, stats().live_tensors) == (before.allocated_bytes, before.live_tensors)
+
+
+def test_threads_that_come_and_go_keep_the_count_of_handles():
+    """More run at once than can have a shortcut to their cache without a clash, and later ones reuse their stacks."""
+    before, count = stats().live_tensors, 200
+    everyone = threading.Barrier(count)
+
+    def make(nbytes):
+        block = allocate(nbytes)
+        everyone.wait()
+        allocate(nbytes).close()
+        return block
+
+    blocks = []
+    for _ in range(3):
+        with ThreadPoolExecutor(count) as pool:
+            blocks += pool.map(make, range(1, count + 1))
+    assert stats().live_tensors - before == len({block.address() for block in blocks}) == 3 * count
+    for block in blocks:
+        block.close()
+    assert stats().live_tensors == before
 
 
 def test_a_forked_child_can_allocate_and_copy_in_parallel():

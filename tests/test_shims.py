@@ -263,6 +263,11 @@ def test_overlapping_copy_reads_before_it_writes():
     expected = x.t().clone()
     call("copy_", x, x.t(), 0)
     assert torch.equal(x, expected)
+    for dst, src in [(slice(1, None), slice(None, -1)), (slice(None, -1), slice(1, None))]:
+        x = torch.arange(500.0)
+        expected = x[src].clone()
+        call("copy_", x[dst], x[src], 0)
+        assert torch.equal(x[dst], expected)
 
 
 def test_assignment_shares_storage_and_outlives_the_source():

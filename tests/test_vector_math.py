@@ -104,6 +104,15 @@ def test_accuracy_and_special_values(harness, library, dtype):
     print({symbol: round(error, 1) for symbol, error in errors.items()})
 
 
+@np.errstate(all="ignore")
+def test_float_exp_from_underflow_to_overflow(harness, library):
+    width, driver = harness
+    x = np.linspace(-110, 95, 1 << 20, dtype=np.float32)
+    out = np.empty_like(x)
+    run(driver.apply, library[symbols("exp", np.float32, width)[0]], x, x, out)
+    assert worst_ulps(out, np.exp(x.astype(np.float64))) <= MOST_ULPS
+
+
 def test_every_function_that_aten_names_is_exported():
     headers = (Path(torch.__file__).parent / "include/ATen/cpu/vec").rglob("*.h")
     named = {

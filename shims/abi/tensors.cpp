@@ -8,6 +8,16 @@
 using namespace slim;
 using namespace slim::abi;
 
+namespace {
+
+[[gnu::noinline]] void delete_any(AtenTensorHandle tensor) { delete_handle(tensor); }
+
+[[gnu::noinline]] AOTITorchError copy_any(AtenTensorHandle self, AtenTensorHandle* result) {
+  return returning(result, [&] { return unwrap_any(self); }, "aoti_torch_new_tensor_handle");
+}
+
+}  // namespace
+
 AOTITorchError aoti_torch_empty_strided(int64_t ndim, const int64_t* sizes, const int64_t* strides, int32_t dtype,
                                         int32_t device_type, int32_t device_index, AtenTensorHandle* result) {
   return returning(result, [&] {
@@ -51,12 +61,18 @@ AOTITorchError aoti_torch_new_uninitialized_tensor(AtenTensorHandle* result) {
 }
 
 AOTITorchError aoti_torch_delete_tensor_object(AtenTensorHandle tensor) {
-  delete_handle(tensor);
+  if (!delete_handle_quickly(tensor)) {
+    delete_any(tensor);
+  }
   return AOTI_TORCH_SUCCESS;
 }
 
 AOTITorchError aoti_torch_new_tensor_handle(AtenTensorHandle self, AtenTensorHandle* result) {
-  return returning(result, [&] { return unwrap_any(self); });
+  if (AtenTensorHandle made = result != nullptr ? copy_handle_quickly(self) : nullptr) {
+    *result = made;
+    return AOTI_TORCH_SUCCESS;
+  }
+  return copy_any(self, result);
 }
 
 AOTITorchError aoti_torch_assign_tensors_out(AtenTensorHandle src, AtenTensorHandle* result) {

@@ -1,5 +1,7 @@
 #include "core/copy.h"
 
+#include <cstring>
+
 #include "core/blocked.h"
 #include "core/views.h"
 
@@ -18,9 +20,23 @@ void copy_same_sizes(const SlimTensor& dst, const SlimTensor& src, bool non_bloc
   }
 }
 
-}  // namespace
+// Whether a copy is one short run of bytes in the CPU's memory, with nothing to refuse.
+bool is_short_move(const SlimTensor& dst, const SlimTensor& src) {
+  constexpr size_t kMostBytes = 4096;
+  if (!dst.device().is_cpu() || !src.device().is_cpu() || dst.storage()->read_only() || is_blocked(src) ||
+      dst.dtype() != src.dtype() || dst.dim() != src.dim() || dst.numel() == 0 || dst.span_bytes() > kMostBytes) {
+    return false;
+  }
+  int64_t stride = 1;
+  for (size_t d = dst.sizes().size(); d-- > 0; stride *= dst.sizes()[d]) {
+    if (src.sizes()[d] != dst.sizes()[d] || src.strides()[d] != stride || dst.strides()[d] != stride) {
+      return false;
+    }
+  }
+  return true;
+}
 
-void copy(const SlimTensor& dst, const SlimTensor& src, bool non_blocking) {
+[[gnu::noinline]] void copy_any(const SlimTensor& dst, const SlimTensor& src, bool non_blocking) {
   require_writable(dst);
   if (dst.dtype() != src.dtype() &&
       (kind_of(dst.dtype()) == DTypeKind::Opaque || kind_of(src.dtype()) == DTypeKind::Opaque)) {
@@ -32,6 +48,16 @@ void copy(const SlimTensor& dst, const SlimTensor& src, bool non_blocking) {
     copy_same_sizes(dst, src, non_blocking);
   } else {
     copy_same_sizes(dst, expand(src, dst.sizes()), non_blocking);
+  }
+}
+
+}  // namespace
+
+void copy(const SlimTensor& dst, const SlimTensor& src, bool non_blocking) {
+  if (is_short_move(dst, src)) {
+    memmove(dst.bytes(), src.bytes(), dst.span_bytes());
+  } else {
+    copy_any(dst, src, non_blocking);
   }
 }
 

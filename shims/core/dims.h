@@ -42,6 +42,8 @@ class Dims {
       spill({other.data(), size_});
     }
   }
+  struct Unspilled {};  // the caller has checked that `other` is not spilled()
+  Dims(const Dims& other, Unspilled /*tag*/) noexcept : inline_(other.inline_), size_(other.size_) {}
   Dims(Dims&& other) noexcept { *this = std::move(other); }
   Dims& operator=(const Dims& other) { return *this = Dims(other); }
   Dims& operator=(Dims&& other) noexcept {
@@ -53,6 +55,7 @@ class Dims {
   ~Dims() = default;
 
   size_t size() const { return size_; }
+  bool spilled() const { return heap_ != nullptr; }
   bool empty() const { return size_ == 0; }
   int64_t* data() { return heap_ ? heap_->data() : inline_.data(); }
   const int64_t* data() const { return heap_ ? heap_->data() : inline_.data(); }

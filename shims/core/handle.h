@@ -45,6 +45,29 @@ inline void delete_handle(AtenTensorHandle handle) noexcept {
   }
 }
 
+// The usual cases of copying and deleting a handle, which make no call and so save no registers: a locked instruction
+// waits for every store before it. They return null or false, with nothing done, in any other case.
+[[gnu::always_inline]] inline AtenTensorHandle copy_handle_quickly(AtenTensorHandle handle) noexcept {
+  ThreadCache* cache = ThreadCache::at_hand();
+  if (cache == nullptr || handle == nullptr || !handle->tensor.is_plain() || cache->handles.empty()) [[unlikely]] {
+    return nullptr;
+  }
+  void* memory = cache->handles.take(sizeof(AtenTensorOpaque));
+  cache->count_handles(handle->tensor.device(), 1);
+  return new (memory) AtenTensorOpaque{{handle->tensor, Dims::Unspilled()}};
+}
+
+[[gnu::always_inline]] inline bool delete_handle_quickly(AtenTensorHandle handle) noexcept {
+  ThreadCache* cache = ThreadCache::at_hand();
+  if (cache == nullptr || handle == nullptr || !handle->tensor.is_plain() || cache->handles.full()) [[unlikely]] {
+    return false;
+  }
+  const StorageRef storage = std::move(handle->tensor).take_storage();
+  cache->handles.give(handle);
+  cache->count_handles(storage->device(), -1);
+  return true;
+}
+
 inline void assign_handle(AtenTensorHandle handle, SlimTensor tensor) {
   ThreadCache& cache = ThreadCache::current();
   cache.count_handles(handle->counted_on(), -1);

@@ -47,14 +47,12 @@ T load_unaligned(const std::byte* address) {
   }
 }
 
-// The only element of `tensor`, which must fit in T.
+// The general case of item(), kept apart so that the usual one needs no stack frame.
 template <class T>
-T item(const SlimTensor& tensor) {
-  require(tensor.numel() == 1, "expected one element, got ", tensor);
-  if (!tensor.device().is_cpu()) [[unlikely]] {
-    return item<T>(to(tensor, tensor.dtype(), kCpu));
-  }
-  if (tensor.dtype() == kDTypeOf<T>) [[likely]] {
+[[gnu::noinline]] T converted_item(const SlimTensor& given) {
+  require(given.numel() == 1, "expected one element, got ", given);
+  const SlimTensor tensor = to(given, given.dtype(), kCpu);
+  if (tensor.dtype() == kDTypeOf<T>) {
     return load_unaligned<T>(tensor.bytes());
   }
   return dispatch(tensor.dtype(), [&]<class From>() {
@@ -62,6 +60,15 @@ T item(const SlimTensor& tensor) {
     require(fits<T>(value), "the ", tensor.dtype(), " value does not fit in ", kDTypeOf<T>);
     return convert<T>(value);
   });
+}
+
+// The only element of `tensor`, which must fit in T.
+template <class T>
+[[gnu::always_inline]] inline T item(const SlimTensor& tensor) {
+  if (tensor.numel() == 1 && tensor.device().is_cpu() && tensor.dtype() == kDTypeOf<T>) [[likely]] {
+    return load_unaligned<T>(tensor.storage()->data() + tensor.storage_offset() * sizeof(T));
+  }
+  return converted_item<T>(tensor);
 }
 
 // Fails, naming the tensor, if it holds an infinity or a NaN.

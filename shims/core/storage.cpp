@@ -17,6 +17,8 @@ Storage::~Storage() {
   }
 }
 
+[[gnu::flatten]] void Storage::destroy() noexcept { delete this; }
+
 StorageRef Storage::allocate(size_t nbytes, Device device) {
   return allocate(nbytes, device, allocator_for(device.type));
 }

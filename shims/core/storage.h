@@ -77,6 +77,7 @@ class Storage final {
   friend class StorageRef;
   Storage(void* data, size_t nbytes, Device device);
   ~Storage();
+  void destroy() noexcept;
   static void* operator new(size_t nbytes) { return ThreadCache::current().storages.take(nbytes); }
   static void operator delete(void* object) noexcept { ThreadCache::current().storages.give(object); }
 
@@ -105,7 +106,7 @@ inline StorageRef::~StorageRef() {
   // The only holder of a reference cannot race with anyone, so it skips the locked instruction.
   if (storage_ != nullptr && (storage_->references_.load(std::memory_order_acquire) == 1 ||
                               storage_->references_.fetch_sub(1, std::memory_order_acq_rel) == 1)) {
-    delete storage_;  // NOLINT(clang-analyzer-cplusplus.NewDelete): the analyzer cannot follow the count
+    storage_->destroy();
   }
 }
 

@@ -14,6 +14,17 @@ class SlimTensor {
   SlimTensor() = default;  // undefined: it has no storage
   // A view of `storage`, checked against its size. `offset` is in elements.
   SlimTensor(StorageRef storage, DType dtype, IntSpan sizes, IntSpan strides, int64_t offset);
+  SlimTensor(const SlimTensor& other, Dims::Unspilled tag) noexcept
+      : storage_(other.storage_),
+        sizes_(other.sizes_, tag),
+        strides_(other.strides_, tag),
+        offset_(other.offset_),
+        extent_(other.extent_),
+        dtype_(other.dtype_) {}
+
+  // Whether it owns nothing but its reference to a storage.
+  bool is_plain() const { return defined() && !sizes_.spilled() && !strides_.spilled(); }
+  StorageRef take_storage() && { return std::move(storage_); }
 
   bool defined() const { return static_cast<bool>(storage_); }
   const StorageRef& storage() const { return storage_; }

@@ -37,6 +37,38 @@ struct Matrix {
   std::byte* row(int64_t index) const { return data + index * stride; }
 };
 
+// Rows that will be needed soon, fetched a few at a time between pieces of arithmetic. A head's rows are short and far
+// apart, so the processor does not fetch them ahead by itself.
+class Lookahead {
+ public:
+  void clear() { size_ = next_ = 0; }
+  void add(Matrix matrix, int64_t first, int64_t end, int64_t row_bytes) {
+    runs_[size_++] = {{matrix.row(first), matrix.stride}, end - first, row_bytes};
+  }
+
+  bool done() const { return next_ == size_; }
+
+  void fetch(int64_t nbytes) {
+    while (nbytes > 0 && !done()) {
+      Run& run = runs_[next_];
+      for (; nbytes > 0 && run.count > 0; nbytes -= run.row_bytes, --run.count, run.rows.data += run.rows.stride) {
+        for (int64_t at = 0; at < run.row_bytes; at += kCacheLine) {
+          __builtin_prefetch(run.rows.data + at, 0, 2);
+        }
+      }
+      next_ += run.count <= 0 ? 1 : 0;
+    }
+  }
+
+ private:
+  struct Run {
+    Matrix rows;
+    int64_t count = 0, row_bytes = 0;
+  };
+  std::array<Run, 4> runs_;
+  int size_ = 0, next_ = 0;
+};
+
 // One thread's buffers and loops. S is the type of sums.
 template <class S>
 class Worker {
@@ -65,6 +97,9 @@ class Worker {
   }
 
   void select_head(int64_t batch, int64_t head) {
+    const int64_t next = std::min(batch * p_.query.size(1) + head + 1, p_.query.size(0) * p_.query.size(1) - 1);
+    next_batch_ = next / p_.query.size(1);
+    next_head_ = next % p_.query.size(1);
     query_ = {p_.query, batch, head};
     out_ = {p_.out, batch, head};
     logsumexp_ = {p_.logsumexp, batch, head};
@@ -100,6 +135,7 @@ class Worker {
     sums_.pack(scaled.data, kSize, scaled.stride, depth_, count, bytes(queries_));
     std::fill_n(maximum_, width, kMasked);
     std::fill_n(total_, width, S{});
+    look_ahead(first, first + count);
 
     const int64_t visible = p_.causal ? std::min(keys_, first + count) : keys_;
     for (int64_t key = 0; key < visible; key += kBlockKeys) {
@@ -141,6 +177,19 @@ class Worker {
     return {bytes(to), depth_ * kSize};
   }
 
+  // Plans to fetch these queries' results, and the same part of the next head's operands.
+  void look_ahead(int64_t first, int64_t end) {
+    const int64_t row_bytes = depth_ * elements_.item_size;
+    const int64_t queries = p_.query.size(2);
+    const int64_t key_head = next_head_ / (p_.query.size(1) / p_.key.size(1));
+    lookahead_.clear();
+    lookahead_.add(out_, first, end, row_bytes);
+    lookahead_.add({p_.query, next_batch_, next_head_}, first, end, row_bytes);
+    for (const SlimTensor* tensor : {&p_.key, &p_.value}) {
+      lookahead_.add({*tensor, next_batch_, key_head}, keys_ * first / queries, keys_ * end / queries, row_bytes);
+    }
+  }
+
   // c[rows, width] = a[rows, steps] × b[steps, width], plus c if `add`.
   void multiply(Matrix a, int64_t a_step, int64_t rows, int64_t steps, S* b, int64_t width, S* c, bool add) {
     for (int64_t i = 0; i < rows; ++i) {
@@ -148,10 +197,17 @@ class Worker {
     }
     const int64_t start = 0;
     const int64_t stride = width * kSize;
-    run_tiles(sums_,
-              {rows_.data(), &start, 1, steps, a_step, bytes(b), bytes(c), stride, add ? bytes(c) : nullptr, stride,
-               bytes(b), 0, false},
-              rows, width);
+    constexpr int64_t kPieceRows = int64_t{2} * kTileRows;
+    constexpr int64_t kBytesPerStep = 64;
+    for (int64_t row = 0, piece = 0; row < rows; row += piece) {
+      piece = lookahead_.done() || rows - row < 2 * kPieceRows ? rows - row : kPieceRows;
+      lookahead_.fetch(steps * kBytesPerStep * piece / kPieceRows);
+      std::byte* to = bytes(c + row * width);
+      run_tiles(
+          sums_,
+          {&rows_[row], &start, 1, steps, a_step, bytes(b), to, stride, add ? to : nullptr, stride, bytes(b), 0, false},
+          piece, width);
+    }
   }
 
   // Writes the queries' logsumexp, and replaces their totals with the factors that normalise them.
@@ -168,7 +224,8 @@ class Worker {
   const Kernels& sums_;
   int64_t keys_, depth_;
   bool gather_;
-  int64_t selected_ = -1;
+  int64_t selected_ = -1, next_batch_ = 0, next_head_ = 0;
+  Lookahead lookahead_;
   Matrix query_, key_, value_, mask_, out_, logsumexp_;
   StorageRef buffer_;
   S *queries_, *partial_, *spare_, *scores_, *maximum_, *total_, *gathered_;

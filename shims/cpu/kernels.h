@@ -127,15 +127,19 @@ struct IsaKernels {
   decltype(Kernels::widen) widen_int8;
 };
 
+// exp_function() gives a function that takes and returns one vector of floats, of the instruction set's width.
 namespace portable {
 extern const IsaKernels kKernels;
-}
+const void* exp_function();
+}  // namespace portable
 namespace avx2 {
 extern const IsaKernels kKernels;
-}
+const void* exp_function();
+}  // namespace avx2
 namespace avx512 {
 extern const IsaKernels kKernels;
-}
+const void* exp_function();
+}  // namespace avx512
 
 // The best instruction set that the processor has and SLIMTENSOR_CPU_ISA allows.
 const IsaKernels& isa();

@@ -59,6 +59,9 @@ template <class T, int64_t kVectorBytes>
     for (int64_t column = 0; column < columns; column += kSide) {
       std::byte* to = dst + row * dst_pitch + column * kSize;
       const std::byte* from = src + column * src_pitch + row * kSize;
+      for (int64_t r = kSide; r < 2 * kSide; ++r) {  // the tile below, whose stores would otherwise wait in turn
+        __builtin_prefetch(to + r * dst_pitch, 1, 2);
+      }
       if constexpr (kLanes == kSide) {
         square.transpose(to, dst_pitch, from, src_pitch);
       } else {

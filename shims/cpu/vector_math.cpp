@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "cpu/kernels.h"
 #include "slimtensor/types.h"
 
 // X(arity, name, SLEEF's suffix, ...)
@@ -68,6 +69,20 @@ void* open_libmvec() {
                                                                  : dlopen("libmvec.so.1", RTLD_NOW | RTLD_LOCAL);
 }
 
+// libmvec's float exp goes lane by lane once a result underflows, as many do in GELU and in masked softmax.
+// A model that has vectors of some width was compiled for the instruction set of that width.
+const void* replacement_for([[maybe_unused]] std::string_view name) {
+#ifdef __x86_64__
+  if (name == "_ZGVeN16v_expf") {
+    return slim::cpu::avx512::exp_function();
+  }
+  if (name == "_ZGVdN8v_expf") {
+    return slim::cpu::avx2::exp_function();
+  }
+#endif
+  return nullptr;
+}
+
 class LibmvecSymbol {
  public:
   constexpr explicit LibmvecSymbol(const char* name) : name_(name) {}
@@ -79,7 +94,10 @@ class LibmvecSymbol {
   [[gnu::noinline]] void* find() {
     if (!searched_.load(std::memory_order_acquire)) {
       static void* const library = open_libmvec();
-      address_.store(library != nullptr ? dlsym(library, name_) : nullptr, std::memory_order_release);
+      if (library != nullptr) {
+        void* own = const_cast<void*>(replacement_for(name_));
+        address_.store(own != nullptr ? own : dlsym(library, name_), std::memory_order_release);
+      }
       searched_.store(true, std::memory_order_release);
     }
     return known();

@@ -16,7 +16,7 @@ SLIM_INLINE Vector<S> clamp(Vector<S> x, S low, S high) {
 template <class S>
 SLIM_INLINE Vector<S> exp_minus_abs(Vector<S> x) {
   Vector<S> power[] = {x > 0 ? -x : x};
-  exp_nonpositive<S>(power);
+  exponentiate<S>(power);
   return power[0];
 }
 

@@ -14,14 +14,16 @@ constexpr double kSeries[] = {
     1,         1,          1. / 2,      1. / 6,       1. / 24,       1. / 120,       1. / 720,
     1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
 
-// Replaces each x <= 0 with e^x, as 2^n × e^r with |r| <= ln(2) / 2. Results that would be subnormal are 0, and NaN
-// stays NaN. Several vectors advance together, because each is one long chain of dependent operations.
-template <class S, int kCount>
-SLIM_INLINE void exp_nonpositive(Vector<S> (&x)[kCount]) {
+// Replaces each x with e^x, as 2^n × e^r with |r| <= ln(2) / 2. NaN stays NaN. Unless kWholeRange, x must be at most 0,
+// and results that would be subnormal are 0. Several vectors advance together, because each is one long chain of
+// dependent operations.
+template <class S, bool kWholeRange = false, int kCount>
+SLIM_INLINE void exponentiate(Vector<S> (&x)[kCount]) {
   constexpr bool kDouble = std::is_same_v<S, double>;
   using Integers = typename VectorOf<std::conditional_t<kDouble, uint64_t, uint32_t>, kLanes<S>>::Type;
   constexpr int kMantissa = kDouble ? 52 : 23;
-  constexpr S kLowest = kDouble ? -708 : -87;
+  constexpr S kLowest = kWholeRange ? -104 : kDouble ? -708 : -87;
+  static_assert(!(kWholeRange && kDouble));
   // Adding this rounds to an integer, and leaves it in the low bits with the exponent's bias added.
   constexpr S kRounder = kDouble ? 0x1.8p52 + 1023 : 0x1.8p23 + 127;
   // ln(2) in two parts, the first so short that n times it is exact.
@@ -33,18 +35,39 @@ SLIM_INLINE void exp_nonpositive(Vector<S> (&x)[kCount]) {
 
   Vector<S> r[kCount];
   Vector<S> power[kCount];
+  Vector<S> rest[kCount];
   SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
+    if constexpr (kWholeRange) {
+      x[i] = x[i] > 89 ? splat<S>(89) : x[i];  // which still overflows
+    }
     const Vector<S> biased = x[i] * kLog2E + kRounder;
     const Vector<S> n = biased - kRounder;
     const auto vanishes = x[i] < kLowest;
     r[i] = vanishes ? Vector<S>{} : x[i] - n * kLn2High - n * kLn2Low;
-    power[i] = vanishes ? Vector<S>{} : bits_as<Vector<S>>(bits_as<Integers>(biased) << kMantissa);
+    auto exponent = bits_as<Integers>(biased) << kMantissa;
+    if constexpr (kWholeRange) {  // 2^n may be out of range, so a part of it is a factor of its own
+      const auto positive = x[i] > 0;
+      exponent += positive ? Integers{} - (32U << kMantissa) : Integers{} + (32U << kMantissa);
+      rest[i] = positive ? splat<S>(0x1p32) : splat<S>(0x1p-32);
+    }
+    power[i] = vanishes ? Vector<S>{} : bits_as<Vector<S>>(exponent);
     x[i] = splat(static_cast<S>(kSeries[kDegree]));
   }
   SLIM_UNROLL for (int term = kDegree - 1; term >= 0; --term) {
     SLIM_UNROLL for (int i = 0; i < kCount; ++i) { x[i] = x[i] * r[i] + static_cast<S>(kSeries[term]); }
   }
-  SLIM_UNROLL for (int i = 0; i < kCount; ++i) { x[i] *= power[i]; }
+  SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
+    x[i] *= power[i];
+    if constexpr (kWholeRange) {
+      x[i] *= rest[i];
+    }
+  }
+}
+
+inline Vector<float> exp_floats(Vector<float> x) {
+  Vector<float> values[] = {x};
+  exponentiate<float, true>(values);
+  return values[0];
 }
 
 // What to subtract before exp: a maximum of -infinity, where every key is masked, would give NaN.
@@ -76,7 +99,7 @@ void softmax_columns(std::byte* scores, int64_t keys, int64_t width, std::byte* 
     SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
       weights[v] = load<S>(scores + key * kRow + v * kVectorBytes) - shift_for<S>(highest[v]);
     }
-    exp_nonpositive<S>(weights);
+    exponentiate<S>(weights);
     SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
       write(scores + key * kRow + v * kVectorBytes, weights[v]);
       sums[v] += weights[v];
@@ -87,7 +110,7 @@ void softmax_columns(std::byte* scores, int64_t keys, int64_t width, std::byte* 
     rescale[v] = load<S>(maximum + v * kVectorBytes) - shift_for<S>(highest[v]);
     write(maximum + v * kVectorBytes, highest[v]);
   }
-  exp_nonpositive<S>(rescale);
+  exponentiate<S>(rescale);
   SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
     write(total + v * kVectorBytes, load<S>(total + v * kVectorBytes) * rescale[v] + sums[v]);
   }
@@ -112,7 +135,7 @@ void softmax_row(std::byte* scores, int64_t keys, std::byte* maximum, std::byte*
   Vector<S> sum{};
   for (int64_t key = 0; key < keys; key += kLanes<S>) {
     Vector<S> weights[] = {load<S>(scores + key * kSize<S>) - shift};
-    exp_nonpositive<S>(weights);
+    exponentiate<S>(weights);
     write(scores + key * kSize<S>, weights[0]);
     sum += weights[0];
   }

@@ -49,6 +49,8 @@ constexpr Kernels kKernelsOf = make_kernels<Step>(std::make_integer_sequence<int
 
 }  // namespace
 
+const void* exp_function() { return reinterpret_cast<const void*>(exp_floats); }
+
 constinit const IsaKernels kKernels{
     .name = SLIM_NAME_OF(SLIM_ISA),
     .float32 = kKernelsOf<WideningStep<float>>,
