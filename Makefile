@@ -72,11 +72,9 @@ gpu-check:  # on a machine with a GPU, in the current Python environment and wit
 kernel-table: wheel  # in docs/cuda-kernels.md
 	$(PY) -m bench.kernel_resources build/wheel docs/cuda-kernels.md
 
-bench: build
-	$(PY) -m bench.models $(BENCH)
-	$(PY) -m bench.startup $(BENCH)
-	$(PY) -m bench.pte_open
-	$(PY) -m pytest -q bench/test_shims.py
+bench: build wheel
+	@$(PY) -m pip install --quiet -r requirements-bench.txt
+	$(PY) -m bench $(BENCH)
 
 lint: $(READY)
 	$(PY) -m ruff check .

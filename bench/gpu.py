@@ -95,7 +95,7 @@ def main() -> None:
         times = measure(benchmark.contenders)
         ours = times["slimtensor"]
         ceiling = ceiling or benchmark.bytes_moved / min(times.values())
-        ratios = [f"{times[peer] / ours:.2f}×" if peer in times else "" for peer in ("torch", "cupy")]  # noqa: RUF001
+        ratios = [f"{times[peer] / ours:.2f}×" if peer in times else "" for peer in ("torch", "cupy")]
         share = f"{benchmark.bytes_moved / ours / ceiling:.0%}" if benchmark.bytes_moved else ""
         print("", benchmark.name, f"{ours * 1e6:.1f}", *ratios, share, "", sep=" | ", flush=True)
 

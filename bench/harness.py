@@ -1,48 +1,58 @@
-"""Starts the runtimes' processes, compares their results and reports."""
+"""Starts the runtimes' processes, compares their results and lets them take turns."""
 
-import argparse
-import json
-import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from tqdm import tqdm
 
-from bench.packages import ROOT, cpu_info
-from bench.peers import OURS, PEERS, Array
+from bench.packages import ROOT, Workload, exported, python_environment
+from bench.peers import ONNXRUNTIME, OURS, Array
 
-OTHERS = [peer for peer in PEERS if peer != OURS]
-TOLERANCE = 1e-4  # of the largest expected value
+BURST_SECONDS = 0.25
+PAUSE_SECONDS = 0.05
+T = TypeVar("T")
+
+
+class Options(NamedTuple):
+    threads: int
+    rounds: int
+    workloads: list[Workload]
+
+
+def inputs_of(workload: Workload) -> list[Array]:
+    with np.load(exported(f"{workload.package}.pt2").with_suffix(".npz")) as arrays:
+        inputs = [arrays[f"model.0.in{i}"] for i in range(sum(key.startswith("model.0.in") for key in arrays))]
+    return [np.resize(array, workload.tokens) for array in inputs] if workload.tokens else inputs
 
 
 class Worker:
-    """A process in which one runtime has loaded a package and called it once."""
+    """A process in which one runtime has loaded a model and called it once."""
 
-    def __init__(self, peer: str, package: Path, threads: int) -> None:
-        self._label = f"{peer} on {package.name}"
-        command = [sys.executable, "-m", "bench.worker", peer, str(package)]
-        # NumPy's BLAS does no work here, and its idle threads would spin at start-up.
-        env = {**os.environ, "OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+    def __init__(self, peer: str, workload: Workload) -> None:
+        self._label = f"{peer} on {workload.name}"
+        path = exported(f"{workload.onnx}.onnx" if peer == ONNXRUNTIME else f"{workload.package}.pt2")
+        inputs, env = inputs_of(workload), python_environment()
+        command = [sys.executable, "-m", "bench.worker"]
+        start = time.perf_counter()
         self._process = subprocess.Popen(command, cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.results, self.phases = self._reply()
+        self.results, phases = self.ask(peer, str(path), inputs, workload.public)
+        total = time.perf_counter() - start
+        self.phases: dict[str, float] = {"Python and NumPy": total - sum(phases.values()), **phases, "total": total}
 
-    def _reply(self) -> Any:
-        assert self._process.stdout
+    def ask(self, *request: object) -> Any:
+        """The result of a method of bench.worker.Session."""
+        assert self._process.stdin and self._process.stdout
         try:
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
             return pickle.load(self._process.stdout)
-        except EOFError:
+        except (EOFError, BrokenPipeError):
             sys.exit(f"{self._label} stopped with status {self._process.wait()}")
-
-    def burst(self, seconds: float) -> list[float]:
-        """The time of each call in a burst."""
-        assert self._process.stdin
-        self._process.stdin.write(f"{seconds}\n".encode())
-        self._process.stdin.flush()
-        return list(self._reply())
 
     def __enter__(self) -> "Worker":
         return self
@@ -51,27 +61,28 @@ class Worker:
         self._process.communicate()
 
 
-def check_agreement(name: str, results: Mapping[str, list[Array]]) -> None:
-    for peer in OTHERS:
-        for ours, theirs in zip(results[OURS], results[peer], strict=True):
-            bound = TOLERANCE * max(1.0, float(np.abs(theirs).max()))
-            np.testing.assert_allclose(ours, theirs, 0, bound, False, f"{name} differs from {peer}'s", strict=True)
+def check_agreement(workload: Workload, workers: Mapping[str, Worker]) -> None:
+    for peer, worker in workers.items():
+        for ours, theirs in zip(workers[OURS].results, worker.results, strict=True):
+            bound = workload.tolerance * max(1.0, float(np.abs(theirs).max()))
+            message = f"{workload.name} differs from {peer}'s"
+            np.testing.assert_allclose(ours, theirs, 0, bound, False, message, strict=True)
 
 
-def turns(index: int) -> list[str]:
-    """The runtimes' order in a round: each goes first equally often."""
-    peers = list(PEERS)
-    return peers[index % len(peers) :] + peers[: index % len(peers)]
+def progress(items: Iterable[T], label: str) -> Iterator[T]:
+    yield from tqdm(list(items), desc=label, leave=False, disable=None)
 
 
-def machine(options: argparse.Namespace) -> str:
-    return f"{cpu_info('model name')}, {options.threads} threads"
+def turns(players: Iterable[T], rounds: int, label: str) -> Iterator[T]:
+    """Each goes first equally often. Before a turn is a pause, in which the last one's spinning threads fall asleep."""
+    order = list(players)
+    for player in progress((order[(i + j) % len(order)] for i in range(rounds) for j in range(len(order))), label):
+        time.sleep(PAUSE_SECONDS)
+        yield player
 
 
-def row(label: str, cells: list[str]) -> str:
-    return f"{label:22}" + "".join(f"{cell:>22}" for cell in cells)
-
-
-def save(options: argparse.Namespace, measurements: object) -> None:
-    if options.json:
-        options.json.write_text(json.dumps({"machine": machine(options), "seconds": measurements}))
+def time_calls(workers: Mapping[T, Worker], rounds: int, label: str) -> dict[T, list[float]]:
+    times: dict[T, list[float]] = {key: [] for key in workers}
+    for key in turns(workers, rounds, label):
+        times[key] += workers[key].ask("burst", BURST_SECONDS)
+    return times

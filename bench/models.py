@@ -1,63 +1,46 @@
-"""Time per call of whole models, beside libtorch's runner on the same package.
+"""Time per call and memory of whole models."""
 
-Each runtime has a process of its own, so none shares an OpenMP pool, an allocator or a setting with another. They take
-turns at bursts of calls, with a pause between turns in which the last one's spinning threads fall asleep. A time is
-the median of all calls; a speed-up is the ratio of two, and in brackets of the fastest calls, which noise moves less.
-The first results must agree.
-"""
-
-import time
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import geometric_mean, median
 
-from tqdm import trange
-
-from bench import packages
-from bench.harness import OTHERS, Worker, check_agreement, machine, row, save, turns
-from bench.peers import OURS, PEERS
-
-BURST_SECONDS = 0.25
-PAUSE_SECONDS = 0.05
-Times = dict[str, list[float]]
+from bench.harness import Options, Worker, check_agreement, progress, time_calls
+from bench.packages import BFLOAT16, LARGE_BATCH, MLP, REAL_MODELS, exported
+from bench.peers import LIBTORCH, OTHERS, OURS, PEERS
+from bench.report import Report, duration, gain, markdown, megabytes
 
 
-def measure(package: Path, threads: int, rounds: int) -> Times:
-    times: Times = {peer: [] for peer in PEERS}
-    with ExitStack() as stack:
-        workers = {peer: stack.enter_context(Worker(peer, package, threads)) for peer in PEERS}
-        check_agreement(package.stem, {peer: worker.results for peer, worker in workers.items()})
-        for index in trange(rounds, desc=package.stem, leave=False, disable=None):
-            for peer in turns(index):
-                time.sleep(PAUSE_SECONDS)
-                times[peer] += workers[peer].burst(BURST_SECONDS)
-    return times
+def run(options: Options, report: Report) -> None:
+    typical, peaks, time_rows, memory_rows = {}, {}, [], []
+    for workload in progress(options.workloads, "models"):
+        with ExitStack() as stack:
+            workers = {peer: stack.enter_context(Worker(peer, workload)) for peer in PEERS}
+            check_agreement(workload, workers)
+            times = time_calls(workers, options.rounds, workload.name)
+            memory = {peer: worker.ask("memory") for peer, worker in workers.items()}
+        seconds = typical[workload] = {peer: median(times[peer]) for peer in PEERS}
+        gains = [f"{gain(seconds[p] / seconds[OURS])} ({min(times[p]) / min(times[OURS]):.2f})" for p in OTHERS]
+        time_rows.append([workload.name, *map(duration, seconds.values()), *gains])
+        peak = peaks[workload] = {peer: memory[peer][0] for peer in PEERS}
+        if workload.package != MLP.package:
+            size = exported(f"{workload.package}.pt2").stat().st_size
+            cells = [f"{megabytes(most)} ({private / 1e6:.0f})" for most, private in memory.values()]
+            memory_rows.append([workload.name, megabytes(size), *cells, *(gain(peak[p] / peak[OURS]) for p in OTHERS)])
 
+    def speedups(peer: str) -> list[float]:
+        return [typical[workload][peer] / typical[workload][OURS] for workload in REAL_MODELS]
 
-def speedup(times: Times, peer: str) -> float:
-    return median(times[peer]) / median(times[OURS])
-
-
-def main() -> None:
-    parser = packages.parser(__doc__, rounds=8)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(packages.MODELS)}")
-    options = parser.parse_args()
-    if options.packages is None and (unknown := set(options.names) - set(packages.MODELS)):
-        parser.error(f"unknown model {', '.join(sorted(unknown))}; the models are {', '.join(packages.MODELS)}")
-    found = {name: packages.find(name, options.packages) for name in options.names or packages.MODELS}
-
-    print(f"Time per call on {machine(options)}")
-    print(row("", [f"{peer}, ms" for peer in PEERS] + [f"speed-up on {peer}" for peer in OTHERS]))
-    measured = {}
-    for name, package in found.items():
-        times = measured[name] = measure(package, options.threads, options.rounds)
-        ratios = [f"{speedup(times, peer):.2f}x ({min(times[peer]) / min(times[OURS]):.2f}x)" for peer in OTHERS]
-        print(row(name, [f"{median(times[peer]) * 1e3:.4g}" for peer in PEERS] + ratios), flush=True)
-    if set(packages.REAL_MODELS) <= set(measured):
-        means = [geometric_mean(speedup(measured[name], peer) for name in packages.REAL_MODELS) for peer in OTHERS]
-        print(row("real models, geomean", [""] * len(PEERS) + [f"{mean:.2f}x" for mean in means]))
-    save(options, measured)
-
-
-if __name__ == "__main__":
-    main()
+    if set(REAL_MODELS) <= set(typical):
+        means = [gain(geometric_mean(speedups(peer))) for peer in OTHERS]
+        time_rows.insert(len(REAL_MODELS), ["geometric mean of those five", *[""] * len(PEERS), *means])
+        report.at_least("Speed on the five models, geometric mean", 1.5, geometric_mean(speedups(LIBTORCH)))
+        report.at_least("Speed on the five models, the least", 1.15, min(speedups(LIBTORCH)))
+        share = max(peaks[workload][OURS] / peaks[workload][LIBTORCH] for workload in REAL_MODELS)
+        report.target("Peak memory on the five models, the most", "at most 0.75×", f"{share:.2f}×", share <= 0.75)
+        report.bars["time"] = {workload.name: typical[workload] for workload in REAL_MODELS}
+        report.bars["memory"] = {workload.name: peaks[workload] for workload in REAL_MODELS}
+    for workload, bound in [(LARGE_BATCH, 1.1), (BFLOAT16, 1.1), (MLP, 3)]:
+        if workload in typical:
+            report.at_least(f"Speed on {workload.name}", bound, typical[workload][LIBTORCH] / typical[workload][OURS])
+    versus = [f"Gain on {peer}" for peer in OTHERS]
+    report.add("time", markdown(["Model", *PEERS, *versus], time_rows))
+    report.add("memory", markdown(["Model", "Package", *PEERS, *versus], memory_rows))

@@ -1,6 +1,5 @@
-"""Finds the benchmarks' packages, and exports those that are missing."""
+"""The benchmarks' workloads, and the cache of what they export, download and compile."""
 
-import argparse
 import os
 import platform
 import subprocess
@@ -8,10 +7,31 @@ import sys
 import zlib
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
+
+from tqdm import tqdm
 
 ROOT = Path(__file__).parent.parent
-REAL_MODELS = ["minilm", "resnet50", "distilgpt2", "whisper_tiny_encoder", "smollm2_static_cache"]
-MODELS = [*REAL_MODELS, "mlp"]
+
+
+class Workload(NamedTuple):
+    name: str
+    package: str  # a function of bench.zoo
+    onnx: str  # another, for onnxruntime
+    tokens: tuple[int, ...] = ()  # the shape of every input, if not the example's
+    public: bool = False  # call as each runtime's manual does, and not in its fastest way
+    tolerance: float = 1e-4  # of the largest expected value
+
+
+REAL_MODELS = [
+    Workload(name, name, name)
+    for name in ["minilm", "resnet50", "distilgpt2", "whisper_tiny_encoder", "smollm2_static_cache"]
+]
+LARGE_BATCH = Workload("minilm_32x128", "minilm", "minilm", tokens=(32, 128))
+BFLOAT16 = Workload("minilm_bfloat16", "minilm_bfloat16", "minilm", tolerance=3e-2)
+FROZEN = [Workload(f"{name}_frozen", f"{name}_frozen", name) for name in ["minilm", "resnet50"]]
+MLP = Workload("mlp", "mlp", "mlp", public=True)
+WORKLOADS = [*REAL_MODELS, LARGE_BATCH, BFLOAT16, *FROZEN, MLP, Workload("mlp_flat", "mlp", "mlp")]
 
 
 def cpu_info(*keys: str) -> str:
@@ -23,32 +43,35 @@ def cache() -> Path:
     """Packages are compiled for the exporting CPU, so the folder is named after its features."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "slimtensor"
     features = zlib.crc32(cpu_info("flags", "Features").encode())
-    return Path(os.environ.get("SLIMTENSOR_CACHE") or default) / "bench" / f"torch-{version('torch')}-{features:08x}"
+    folder = Path(os.environ.get("SLIMTENSOR_CACHE") or default) / "bench" / f"torch-{version('torch')}-{features:08x}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
 
 
-def find(name: str, folder: Path | None) -> Path:
-    package = (folder or cache()).resolve() / f"{name}.pt2"
-    if not package.exists():
-        if folder is not None:
-            sys.exit(f"{package} does not exist. Leave out --packages to export it.")
-        print(f"Exporting {name} to {package.parent}. This is done once, and takes a minute or two.", file=sys.stderr)
-        package.parent.mkdir(parents=True, exist_ok=True)
-        if subprocess.run([sys.executable, "-m", "bench.zoo", name, package.parent], cwd=ROOT).returncode:
-            sys.exit(f"Exporting {name} failed; the cause is above.")
-    return package
+def run_quietly(what: str, *command: str | Path) -> None:
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        sys.exit(f"{done.stdout}\n{what} failed; the cause is above.")
 
 
-def parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
-    """The options that all benchmarks share."""
-    result = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    result.add_argument("--packages", type=Path, metavar="DIR", help="use the NAME.pt2 and NAME.npz in this folder")
-    result.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N")
-    result.add_argument("--rounds", type=positive, default=rounds, metavar="N", help="turns that each runtime gets")
-    result.add_argument("--json", type=Path, metavar="FILE", help="also write every measurement to this file")
-    return result
+def exported(file_name: str) -> Path:
+    path = cache() / file_name
+    if not path.exists():
+        tqdm.write(f"Exporting {path}. This is done once, and takes a minute or two.", file=sys.stderr)
+        run_quietly(f"Exporting {file_name}", sys.executable, "-m", "bench.zoo", path)
+    return path
 
 
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
+def compiled(name: str, *flags: str) -> Path:
+    """bench/NAME.c as a shared library."""
+    source, library = ROOT / "bench" / f"{name}.c", cache() / f"{name}.so"
+    partial = library.with_suffix(f".{os.getpid()}.so")
+    include = f"-I{ROOT / 'shims' / 'include'}"
+    run_quietly(f"Compiling {source}", "cc", "-O2", "-shared", "-fPIC", include, source, "-o", partial, *flags)
+    return partial.replace(library)
+
+
+def python_environment() -> dict[str, str]:
+    """For a timed process. All get bytecode caches, as installed packages have, and NumPy's idle BLAS does not spin."""
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(cache() / "bytecode")}
+    return {**os.environ, **bytecode, "OPENBLAS_NUM_THREADS": "1"}

@@ -1,20 +1,16 @@
-"""Time and peak memory of a whole process that opens a 100 MB .pte, beside ExecuTorch's deserializer.
+"""Time and peak memory of a whole process that opens a 100 MB .pte, beside ExecuTorch's deserializer."""
 
-The file is a real export: 100 linear layers of portable operators. Each process reads the whole program and prints
-what it found. They take turns, after a round that fills the page and bytecode caches and is not counted. Figures are
-medians.
-"""
-
-import argparse
-import os
 import subprocess
 import sys
 import time
 from importlib.metadata import version
 from statistics import median
 
-from bench.packages import ROOT, cache, cpu_info, positive
+from bench.harness import Options, turns
+from bench.packages import ROOT, cache, python_environment, run_quietly
+from bench.report import Report, duration, gain, markdown, megabytes
 
+ROUNDS = 3
 EXPORT = """
 import os, sys, torch
 from executorch.exir import to_edge
@@ -42,37 +38,30 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
-def measure(code: str, path: str) -> tuple[float, float, str]:
-    """Seconds from start to exit, peak MB, and what the process found."""
-    env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(cache() / "bytecode")}
-    command = [sys.executable, "-c", code + REPORT, path]
+def measure(code: str, path: str) -> tuple[float, int, str]:
+    """Seconds from start to exit, peak bytes, and what the process found."""
+    command, env = [sys.executable, "-c", code + REPORT, path], python_environment()
     start = time.perf_counter()
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     seconds = time.perf_counter() - start
     if done.returncode:
         sys.exit(done.stderr)
     found, peak = done.stdout.splitlines()[-2:]
-    return seconds, int(peak) * 1024 / 1e6, found
+    return seconds, int(peak) * 1024, found
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=positive, default=3, metavar="N", help="turns that each library gets")
-    rounds = parser.parse_args().rounds
-    path = str(cache() / f"linear-executorch-{version('executorch')}.pte")
-    if not os.path.exists(path):
-        print(f"Exporting {path}. This is done once.", file=sys.stderr)
-        cache().mkdir(parents=True, exist_ok=True)
-        subprocess.run([sys.executable, "-c", EXPORT, path], check=True)
-    samples = [{name: measure(code, path) for name, code in OPEN.items()} for _ in range(rounds + 1)][1:]
-    if len(findings := {found for sample in samples for _, _, found in sample.values()}) != 1:
+def run(options: Options, report: Report) -> None:
+    path = cache() / f"linear-executorch-{version('executorch')}.pte"
+    if not path.exists():
+        run_quietly(f"Exporting {path}", sys.executable, "-c", EXPORT, path)
+    samples: dict[str, list[tuple[float, int, str]]] = {name: [] for name in OPEN}
+    for name in turns(OPEN, ROUNDS + 1, "opening a .pte"):
+        samples[name].append(measure(OPEN[name], str(path)))
+    if len(findings := {found for runs in samples.values() for _, _, found in runs}) != 1:
         sys.exit(f"The libraries disagree on values, instructions and constant bytes: {findings}")
-    seconds = {name: median(sample[name][0] for sample in samples) for name in OPEN}
-    print(f"A process that opens a .pte of {os.path.getsize(path) / 1e6:.0f} MB, on {cpu_info('model name')}")
-    for name in OPEN:
-        print(f"{name:12}{seconds[name] * 1e3:8.0f} ms{median(sample[name][1] for sample in samples):8.0f} MB")
-    print(f"slimtensor is {seconds['ExecuTorch'] / seconds['slimtensor']:.1f} times as fast")
-
-
-if __name__ == "__main__":
-    main()
+    rows = []
+    for index, (label, show) in enumerate([("Time", duration), ("Peak memory", megabytes)]):
+        # The first round fills the page and bytecode caches.
+        ours, theirs = (median(float(sample[index]) for sample in runs[1:]) for runs in samples.values())
+        rows.append([label, show(ours), show(theirs), gain(theirs / ours)])
+    report.add("pte", markdown(["Measure", "slimtensor", f"ExecuTorch {version('executorch')}", "Gain"], rows))

@@ -8,7 +8,7 @@ enum { FLOAT32 = 6, BOOL = 11, CPU = 0, SIDE = 1024 };
 static const int64_t sizes[] = {8, 8}, strides[] = {8, 1}, transposed[] = {1, 8};
 
 typedef struct {
-  AtenTensorHandle small, other_small, flag, large, large_transposed;
+  AtenTensorHandle small, other_small, flag, large, other_large, large_transposed;
 } Operands;
 
 /* Every function here returns nonzero if a shim failed. */
@@ -26,6 +26,7 @@ int make_operands(void* library, Operands* t) {
              {&t->other_small, 2, sizes, strides, FLOAT32, 256},
              {&t->flag, 1, &one, &one, BOOL, 1},
              {&t->large, 2, large, by_rows, FLOAT32, 4 * SIDE * SIDE},
+             {&t->other_large, 2, large, by_rows, FLOAT32, 4 * SIDE * SIDE},
              {&t->large_transposed, 2, large, by_columns, FLOAT32, 4 * SIDE * SIDE}};
   for (size_t i = 0; i < sizeof(all) / sizeof(all[0]); ++i) {
     void* data;
@@ -41,7 +42,8 @@ int make_operands(void* library, Operands* t) {
 int delete_operands(void* library, Operands* t) {
   BIND(delete_tensor_object);
   return delete_tensor_object(t->small) | delete_tensor_object(t->other_small) | delete_tensor_object(t->flag) |
-         delete_tensor_object(t->large) | delete_tensor_object(t->large_transposed);
+         delete_tensor_object(t->large) | delete_tensor_object(t->other_large) |
+         delete_tensor_object(t->large_transposed);
 }
 
 static float blob[64];
@@ -68,3 +70,4 @@ LOOP(loop_new_handle, new_tensor_handle, t->small, &made)
 LOOP(loop_item_bool, item_bool, t->flag, &flag)
 LOOP(loop_small_copy, copy_, t->small, t->other_small, 0)
 LOOP(loop_transposing_copy, copy_, t->large, t->large_transposed, 0)
+LOOP(loop_plain_copy, copy_, t->large, t->other_large, 0)

@@ -1,45 +1,29 @@
-"""Time from the start of a process to minilm's first result, beside libtorch's runner on the same package.
+"""Time from the start of a process to minilm's first result."""
 
-The runtimes take turns, after a round that fills the page cache and is not counted. Times are medians. "Python, NumPy"
-is what a process spends before it imports its runtime. The process's exit is not counted.
-"""
-
-import time
 from statistics import median
 
-from tqdm import trange
-
-from bench import packages
-from bench.harness import OTHERS, Worker, check_agreement, machine, row, save, turns
-from bench.peers import OURS, PEERS
-
-
-def main() -> None:
-    options = packages.parser(__doc__, rounds=5).parse_args()
-    package = packages.find("minilm", options.packages)
-    samples: dict[str, list[dict[str, float]]] = {peer: [] for peer in PEERS}
-    for index in trange(options.rounds + 1, desc="start-up", leave=False, disable=None):
-        results = {}
-        for peer in turns(index):
-            start = time.perf_counter()
-            with Worker(peer, package, options.threads) as worker:
-                total = time.perf_counter() - start
-            results[peer] = worker.results
-            if index:
-                before = total - sum(worker.phases.values())
-                samples[peer].append({"Python, NumPy": before, **worker.phases, "total": total})
-        check_agreement(package.stem, results)
-
-    def typical(peer: str, phase: str) -> float:
-        return median(sample[phase] for sample in samples[peer])
-
-    print(f"From process start to minilm's first result on {machine(options)}")
-    print(row("", [f"{peer}, ms" for peer in PEERS] + [f"speed-up on {peer}" for peer in OTHERS]))
-    for phase in samples[OURS][0]:
-        ratios = [f"{typical(peer, phase) / typical(OURS, phase):.1f}x" for peer in OTHERS]
-        print(row(phase, [f"{typical(peer, phase) * 1e3:.0f}" for peer in PEERS] + ratios))
-    save(options, samples)
+from bench.harness import Options, Worker, check_agreement, turns
+from bench.packages import REAL_MODELS
+from bench.peers import LIBTORCH, OTHERS, OURS, PEERS
+from bench.report import Report, duration, gain, markdown
 
 
-if __name__ == "__main__":
-    main()
+def run(options: Options, report: Report) -> None:
+    workload = REAL_MODELS[0]
+    workers: dict[str, list[Worker]] = {peer: [] for peer in PEERS}
+    for peer in turns(PEERS, options.rounds + 1, "start-up"):
+        with Worker(peer, workload) as worker:
+            workers[peer].append(worker)
+    first = {peer: workers[peer].pop(0) for peer in PEERS}  # they filled the page and bytecode caches
+    check_agreement(workload, first)
+    phases = {
+        phase: {peer: median(worker.phases[phase] for worker in workers[peer]) for peer in PEERS}
+        for phase in first[OURS].phases
+    }
+    rows = [
+        [phase, *map(duration, seconds.values()), *(gain(seconds[peer] / seconds[OURS]) for peer in OTHERS)]
+        for phase, seconds in phases.items()
+    ]
+    report.add("startup", markdown(["Phase", *PEERS, *(f"Gain on {peer}" for peer in OTHERS)], rows))
+    report.at_least("Process start to minilm's first result", 10, phases["total"][LIBTORCH] / phases["total"][OURS])
+    report.bars["startup"] = {workload.name: phases["total"]}

@@ -1,7 +1,7 @@
-"""The benchmarks' models. `python -m bench.zoo NAME FOLDER` writes NAME.pt2, and its inputs as NAME.npz."""
+"""The benchmarks' models. `python -m bench.zoo FOLDER/NAME.pt2` or `.onnx` exports one, a package with its inputs."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ class Case:
     inputs: tuple[torch.Tensor, ...]
     dynamic_shapes: Any = None
     strict: bool = False
+    freezing: bool = False
 
 
 class Call(nn.Module):
@@ -80,18 +81,35 @@ def smollm2_static_cache() -> Case:
     return Case(call, (tokens(1, 1), torch.tensor([0])), strict=True)
 
 
-def export(name: str, folder: Path) -> None:
+def minilm_bfloat16() -> Case:
+    case = minilm()
+    return replace(case, module=case.module.bfloat16())
+
+
+def minilm_frozen() -> Case:
+    return replace(minilm(), freezing=True)
+
+
+def resnet50_frozen() -> Case:
+    return replace(resnet50(), freezing=True)
+
+
+def export(target: Path) -> None:
     torch.manual_seed(0)
-    case: Case = globals()[name]()
-    arrays: dict[str, Any] = {f"model.0.in{i}": tensor.numpy() for i, tensor in enumerate(case.inputs)}
-    np.savez(folder / f"{name}.npz", **arrays)
-    partial = folder / f"{name}.partial.pt2"
+    case: Case = globals()[target.stem]()
+    partial = target.with_suffix(f".partial{target.suffix}")
     with torch.no_grad():
         module = case.module.eval()
         program = torch.export.export(module, case.inputs, dynamic_shapes=case.dynamic_shapes, strict=case.strict)
-        torch._inductor.aoti_compile_and_package(program, package_path=str(partial))
-    partial.rename(folder / f"{name}.pt2")
+        if target.suffix == ".onnx":
+            torch.onnx.export(program, f=str(partial), external_data=False, verbose=False)
+        else:
+            arrays: dict[str, Any] = {f"model.0.in{i}": tensor.numpy() for i, tensor in enumerate(case.inputs)}
+            np.savez(target.with_suffix(".npz"), **arrays)
+            configs = {"freezing": case.freezing}
+            torch._inductor.aoti_compile_and_package(program, package_path=str(partial), inductor_configs=configs)
+    partial.rename(target)
 
 
 if __name__ == "__main__":
-    export(sys.argv[1], Path(sys.argv[2]))
+    export(Path(sys.argv[1]))

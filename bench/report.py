@@ -1,0 +1,58 @@
+"""What the benchmarks found, as Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tqdm import tqdm
+
+Rows = Iterable[Sequence[str]]
+
+
+def number(value: float) -> str:
+    """Three significant digits, or all those before the point."""
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def duration(seconds: float) -> str:
+    scale, unit = next((pair for pair in [(1, "s"), (1e3, "ms"), (1e6, "µs")] if seconds * pair[0] >= 1), (1e9, "ns"))
+    return f"{number(seconds * scale)} {unit}"
+
+
+def megabytes(count: float) -> str:
+    return f"{number(count / 1e6)} MB"
+
+
+def gain(ratio: float) -> str:
+    """How many times better slimtensor is. A loss is bold."""
+    return f"{number(ratio)}×" if ratio >= 1 else f"**{ratio:.2f}×**"
+
+
+def markdown(header: Sequence[str], rows: Rows) -> str:
+    lines = [header, *rows]
+    widths = [max(len(line[i]) for line in lines) for i in range(len(header))]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+
+
+@dataclass
+class Report:
+    blocks: dict[str, str] = field(default_factory=dict)  # by their names in the page
+    targets: list[list[str]] = field(default_factory=list)
+    bars: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by measure, model and runtime
+
+    def add(self, name: str, text: str) -> None:
+        self.blocks[name] = text
+        tqdm.write(f"\n{name.capitalize()}\n{text}")
+
+    def target(self, measure: str, bound: str, found: str, holds: bool) -> None:
+        self.targets.append([measure, bound, found, "yes" if holds else "**no**"])
+
+    def at_least(self, measure: str, bound: float, ratio: float) -> None:
+        self.target(measure, f"at least {bound:g}×", f"{number(ratio)}×", ratio >= bound)
+
+    def write(self, page: Path) -> None:
+        """Replaces what lies between each `<!-- NAME -->` and the next `<!-- end -->`."""
+        block = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+        page.write_text(block.sub(lambda m: f"{m[1]}{self.blocks[m[2]]}\n{m[3]}", page.read_text("utf-8")), "utf-8")
