@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import tempfile
+import threading
 import time
 import zipfile
 from importlib.metadata import distribution
@@ -55,6 +56,7 @@ def executorch_shims() -> Path:
 
 def run(options: Options, report: Report) -> None:
     loops = ctypes.CDLL(str(compiled("shim_loops", "-ldl")))
+    threading.Thread().start()  # with a single thread, reference counts would be cheaper than most callers find them
     peers = {}
     for peer, path in {**shim_libraries(), "ExecuTorch": executorch_shims()}.items():
         peers[peer] = ctypes.c_void_p(ctypes.CDLL(str(path))._handle), (ctypes.c_void_p * 6)()

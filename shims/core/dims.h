@@ -55,7 +55,7 @@ class Dims {
   ~Dims() = default;
 
   size_t size() const { return size_; }
-  bool spilled() const { return heap_ != nullptr; }
+  bool spilled() const { return __builtin_expect(heap_ != nullptr, 0); }
   bool empty() const { return size_ == 0; }
   int64_t* data() { return heap_ ? heap_->data() : inline_.data(); }
   const int64_t* data() const { return heap_ ? heap_->data() : inline_.data(); }

@@ -53,7 +53,7 @@ inline void delete_handle(AtenTensorHandle handle) noexcept {
     return nullptr;
   }
   void* memory = cache->handles.take(sizeof(AtenTensorOpaque));
-  cache->count_handles(handle->tensor.device(), 1);
+  cache->count_handles(kCpu, 1);
   return new (memory) AtenTensorOpaque{{handle->tensor, Dims::Unspilled()}};
 }
 
@@ -64,7 +64,7 @@ inline void delete_handle(AtenTensorHandle handle) noexcept {
   }
   const StorageRef storage = std::move(handle->tensor).take_storage();
   cache->handles.give(handle);
-  cache->count_handles(storage->device(), -1);
+  cache->count_handles(kCpu, -1);
   return true;
 }
 

@@ -1,6 +1,10 @@
 // A block of memory on one device, shared by the tensors that view it.
 #pragma once
 
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
+
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -78,6 +82,17 @@ class Storage final {
   Storage(void* data, size_t nbytes, Device device);
   ~Storage();
   void destroy() noexcept;
+  // Returns the count before. A process that never started a thread needs no locked instruction.
+  [[gnu::always_inline]] int32_t count(int32_t change) noexcept {
+#if __has_include(<sys/single_threaded.h>)
+    if (__libc_single_threaded != 0) [[unlikely]] {
+      const int32_t before = references_.load(std::memory_order_relaxed);
+      references_.store(before + change, std::memory_order_relaxed);
+      return before;
+    }
+#endif
+    return references_.fetch_add(change, std::memory_order_acq_rel);
+  }
   static void* operator new(size_t nbytes) { return ThreadCache::current().storages.take(nbytes); }
   static void operator delete(void* object) noexcept { ThreadCache::current().storages.give(object); }
 
@@ -98,14 +113,13 @@ StorageRef share(const StorageRef& whole, std::byte* data, size_t nbytes);
 
 inline StorageRef::StorageRef(const StorageRef& other) noexcept : storage_(other.storage_) {
   if (storage_ != nullptr) {
-    storage_->references_.fetch_add(1, std::memory_order_relaxed);
+    storage_->count(1);
   }
 }
 
 inline StorageRef::~StorageRef() {
   // The only holder of a reference cannot race with anyone, so it skips the locked instruction.
-  if (storage_ != nullptr && (storage_->references_.load(std::memory_order_acquire) == 1 ||
-                              storage_->references_.fetch_sub(1, std::memory_order_acq_rel) == 1)) {
+  if (storage_ != nullptr && (storage_->references_.load(std::memory_order_acquire) == 1 || storage_->count(-1) == 1)) {
     storage_->destroy();
   }
 }

@@ -22,8 +22,8 @@ class SlimTensor {
         extent_(other.extent_),
         dtype_(other.dtype_) {}
 
-  // Whether it owns nothing but its reference to a storage.
-  bool is_plain() const { return defined() && !sizes_.spilled() && !strides_.spilled(); }
+  // Whether it is on the CPU, and owns nothing but its reference to a storage.
+  bool is_plain() const { return defined() && device().is_cpu() && !sizes_.spilled() && !strides_.spilled(); }
   StorageRef take_storage() && { return std::move(storage_); }
 
   bool defined() const { return static_cast<bool>(storage_); }
