@@ -15,7 +15,7 @@ static volatile float sink;
 
 /* Independent chains of multiply-adds in registers, enough to hide their latency. */
 double operation_rate(void) {
-  enum { CHAINS = 14, STEPS = 1 << 23 };
+  enum { CHAINS = 14, STEPS = 1 << 20 };
   const double start = omp_get_wtime();
 #pragma omp parallel
   {

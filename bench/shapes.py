@@ -22,10 +22,13 @@ def ceilings() -> tuple[float, float]:
     library = ctypes.CDLL(str(compiled("ceilings", "-march=native", "-fopenmp", "-ffp-contract=fast")))
     library.operation_rate.restype = library.read_rate.restype = ctypes.c_double
     library.read_rate.argtypes = [ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64]
-    data = np.ones(250_000_123, np.float32)  # far more than any cache; an odd size keeps the streams' sets apart
-    aligned = data[-data.ctypes.data % 64 // 4 :]
-    reads = (library.read_rate(aligned.ctypes.data, aligned.nbytes, streams) for streams in [1, 2, 4, 8] * 4)
-    return max(library.operation_rate() for _ in range(20)), max(reads)
+    data = np.ones(250_000_016, np.float32)  # far more than any cache
+    aligned = data[-data.ctypes.data % 64 // 4 :][:250_000_000]
+    parts = np.split(aligned, 8)  # short trials are less likely to be interrupted
+    reads = (
+        library.read_rate(part.ctypes.data, part.nbytes, streams) for streams in [1, 2, 4, 8] * 3 for part in parts
+    )
+    return max(library.operation_rate() for _ in range(200)), max(reads)
 
 
 def run(options: Options, report: Report) -> None:
