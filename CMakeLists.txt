@@ -4,6 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(slimtensor VERSION ${version} LANGUAGES C CXX)
 
 option(SLIM_PYTHON "Build the Python binding" ON)
+option(SLIM_TESTS "Build the programs of tests/native" OFF)
 set(SLIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -39,6 +40,9 @@ include(cuda/cuda.cmake)
 # The install prefix is the Python package's folder.
 install(TARGETS slimtensor LIBRARY DESTINATION lib)
 install(DIRECTORY shims/include/ DESTINATION include)
+if(SLIM_TESTS)
+  add_subdirectory(tests/native)
+endif()
 if(SLIM_PYTHON)
   add_subdirectory(binding)
 endif()

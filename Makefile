@@ -32,7 +32,7 @@ DEMO_KEY = $(shell grep -hm1 -E '^(flags|Features)' /proc/cpuinfo \
 DEMO_MODEL = $(SLIMTENSOR_CACHE)/demo/minilm-$(DEMO_KEY)
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
-.PHONY: gpu-check kernel-table demo build wheel test bench lint tidy format clean toolchain
+.PHONY: sanitize gpu-check kernel-table demo build wheel test bench lint tidy format clean toolchain
 
 demo: wheel
 	@test -f $(DEMO_MODEL)/minilm.pt2 || { echo "==> Exporting MiniLM with torch (once)"; \
@@ -47,7 +47,7 @@ demo: wheel
 
 build: toolchain  # in place: afterwards `import slimtensor` works in this folder
 	@test -f build/native/cmake_install.cmake || $(CMAKE) -S . -B build/native -DPython_EXECUTABLE=$(PY) \
-	  -DCMAKE_INSTALL_PREFIX=$(CURDIR)/slimtensor -DCMAKE_INSTALL_MESSAGE=NEVER '-DSLIM_CUDA_ARCHITECTURES=$(GPUS)'
+	  -DCMAKE_INSTALL_PREFIX=$(CURDIR)/slimtensor -DCMAKE_INSTALL_MESSAGE=NEVER -DSLIM_TESTS=ON '-DSLIM_CUDA_ARCHITECTURES=$(GPUS)'
 	@cmake --build build/native -j $(JOBS) --target install
 
 wheel: toolchain
@@ -63,6 +63,21 @@ cudasim: $(READY)  # stand-ins for NVIDIA's libraries: LD_LIBRARY_PATH=build/cud
 
 test: build cudasim
 	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim $(PY) -m pytest -q
+
+# The tests of native code, on builds with sanitizers. Python itself is not instrumented, so only the C++ tests can
+# look for leaks and races.
+SANITIZED_TESTS = $(wildcard tests/test_shim*.py tests/test_cpu_*.py tests/test_model_*.py tests/test_weights.py \
+  tests/test_cuda_copy.py tests/test_cuda_runtime.py tests/test_cuda_models.py)
+sanitize: build cudasim
+	@for kind in address,undefined thread; do folder=build/$${kind%,*}; \
+	  $(CMAKE) -S . -B $$folder -DSLIM_SANITIZE=$$kind -DSLIM_TESTS=ON -DPython_EXECUTABLE=$(PY) \
+	    -DCMAKE_INSTALL_PREFIX=$(CURDIR)/$$folder/slimtensor -DCMAKE_INSTALL_MESSAGE=NEVER -DSLIM_CUDA_ARCHITECTURES= && \
+	  cmake --build $$folder -j $(JOBS) --target install && \
+	  SLIMTENSOR_NATIVE_TESTS=$$folder $(PY) -m pytest -q tests/test_native.py || exit 1; done
+	@tar -c --exclude='*.so' --exclude=lib --exclude=include slimtensor | tar -x -C build/address
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 LD_LIBRARY_PATH=$(CURDIR)/build/cudasim \
+	  $(VENV)/bin/pytest -q -o pythonpath=build/address $(SANITIZED_TESTS)
 
 gpu-check:  # on a machine with a GPU, in the current Python environment and with no network
 	$(MAKE) build VENV=$$($(PYTHON) -c 'import sys; print(sys.prefix)') PY=$$(command -v $(PYTHON)) \
@@ -99,7 +114,7 @@ toolchain: $(READY)
 	@test -x $(PY) || { echo "$(VENV) has no working Python. Delete it, or give another as VENV=folder."; exit 1; }
 	@origin="$(CURDIR) $(VENV) $(realpath $(PY)) $(CMAKE_CXX_COMPILER_LAUNCHER) $(GPUS)"; \
 	  test "$$(cat build/origin 2> /dev/null)" = "$$origin" || \
-	  { rm -rf build/native build/wheel; mkdir -p build; echo "$$origin" > build/origin; }
+	  { rm -rf build/native build/wheel build/address build/thread build/cudasim; mkdir -p build; echo "$$origin" > build/origin; }
 
 $(READY):
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' || \

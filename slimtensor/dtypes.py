@@ -18,6 +18,7 @@ _CODES: dict[str, int] = {
     for name in dir(lib)
     if name.startswith(_PREFIX) and name != _PREFIX + "element_size"
 }
+NAMES = _CODES.keys()
 _NAMES = {code: name for name, code in _CODES.items()}
 # NumPy has no scalar type for these, so their elements are records.
 _RECORDS: dict[str, DType] = {

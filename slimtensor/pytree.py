@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from slimtensor.errors import FormatError, InputError
 
+MOST_DEPTH = 64
 _DICTS = ("builtins.dict", "collections.OrderedDict", "collections.defaultdict")
 _LISTS = ("builtins.list", "collections.deque")
 
@@ -71,15 +72,19 @@ def flat_tuple(count: int) -> Tree:
 
 def parse(text: str) -> Tree:
     try:
-        return _tree(json.loads(text)[1])
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        return _tree(json.loads(text)[1], 0)
+    except RecursionError:
+        raise FormatError(f"its call spec is nested beyond the limit of {MOST_DEPTH} levels") from None
+    except (ValueError, LookupError, TypeError) as error:
         raise FormatError(f"its call spec cannot be read: {error!r}") from None
 
 
-def _tree(node: dict[str, Any]) -> Tree:
+def _tree(node: dict[str, Any], depth: int) -> Tree:
+    if depth > MOST_DEPTH:
+        raise RecursionError
     if node["type"] is None:
         return Tree(None)
-    children = tuple(map(_tree, node["children_spec"]))
+    children = tuple(_tree(child, depth + 1) for child in node["children_spec"])
     if node["type"] in _LISTS:
         return Tree(list, children=children)
     keys = _keys(node["context"], len(children))
@@ -98,4 +103,5 @@ def _keys(context: Any, count: int) -> tuple[Any, ...] | None:
         return None
     if isinstance(keys, list) and len(keys) == 2 and all(isinstance(part, list) for part in keys):
         keys = keys[0]
-    return tuple(keys) if isinstance(keys, list) and len(keys) == count else None
+    usable = isinstance(keys, list) and len(keys) == count and not any(isinstance(key, (list, dict)) for key in keys)
+    return tuple(keys) if usable else None

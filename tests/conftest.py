@@ -1,5 +1,9 @@
 import contextlib
 import gc
+import os
+
+# Idle OpenMP threads that spin make tests many times slower on a busy machine. libgomp reads this as it loads.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import pytest
 import torch  # noqa: F401 - before the simulator's CUDA runtime is loaded, which torch would take for its own

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import slimtensor
 
+FUZZ_SCALE = int(os.environ.get("SLIMTENSOR_FUZZ_SCALE", "1"))  # times the usual number of rounds
+
 
 def run_python(code, *args, env=None, first=""):
     """The output of code in a fresh interpreter that has run first, then imported sys, np and st."""

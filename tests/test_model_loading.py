@@ -119,7 +119,7 @@ def test_a_package_for_another_machine_is_refused(metadata, message, tmp_path):
     [
         (".so", lambda data: data[:5000], "library is damaged"),
         (".so", lambda data: b"MZ" + data[2:], "not an ELF file"),
-        (".so", lambda data: None, "no compiled model"),
+        (".so", lambda data: None, "compiled library .* is missing"),
         (".cpp", lambda data: None, r"wrapper\.cpp is missing"),
         (".cpp", lambda data: b"", r"wrapper\.cpp has no"),
         (".json", lambda data: b"[]", "metadata cannot be read"),

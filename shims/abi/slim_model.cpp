@@ -1,6 +1,7 @@
 // slim_model_*.
 #include "abi/tensor_info.h"
 #include "core/copy.h"
+#include "runner/crc32.h"
 #include "runner/model.h"
 #include "slimtensor/model.h"
 
@@ -70,6 +71,10 @@ void run(runner::Model& model, size_t count, const Input& input, size_t slots, b
 }
 
 }  // namespace
+
+AOTITorchError slim_crc32(SlimFileRange range, uint32_t* result) {
+  return guarded([&] { deref(result) = runner::crc32_of(range_of(range)); });
+}
 
 AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model) {
   return guarded([&] {

@@ -17,8 +17,9 @@ class WeightLoader;
 // What a model's imports need to know of it.
 struct Surroundings {
   std::map<std::string, std::string, std::less<>> cubins;  // by file name
-  // The handles of weights that we gave the container. It asks for copies of them, which some versions never delete;
-  // so while `lending` it gets the same handles back, and its deleting them is ignored.
+  // We own the handles of all weights, as the container leaks some: the copies that it makes of borrowed ones, and
+  // one that it has not yet stored when memory runs out. While `lending`, which is whenever it loads, replaces or
+  // frees weights, asking for a copy of one gives the same handle, and deleting one does nothing.
   std::unordered_set<AtenTensorHandle> lent;
   bool lending = false;
   WeightLoader* loader = nullptr;  // while its weights load

@@ -11,6 +11,23 @@ namespace {
 
 constexpr int32_t kParameter = 1;  // of the container's ConstantType
 
+class Lending {
+ public:
+  Lending(Surroundings& surroundings, WeightLoader* loader) : surroundings_(surroundings) {
+    surroundings_.lending = true;
+    surroundings_.loader = loader;
+  }
+  ~Lending() {
+    surroundings_.lending = false;
+    surroundings_.loader = nullptr;
+  }
+  Lending(const Lending&) = delete;
+  Lending& operator=(const Lending&) = delete;
+
+ private:
+  Surroundings& surroundings_;
+};
+
 }  // namespace
 
 template <class Function, class... Arguments>
@@ -32,14 +49,17 @@ Container::Container(const ModelSource& source, const Manifest& manifest, Device
   require_cpu_features(manifest.cpu_features);
   library_.emplace(*mapping, device, source.resolve);
   read_kernels(source, manifest);
-  std::vector<Weight> loaded = load_weights(source.library, mapping, [&] {
+  load_weights(source.library, mapping, [&] {
     Call call(surroundings_);
     ContainerApi::Container created = nullptr;
     call.finish(api().create(&created, instances_, to_text(device).c_str(), nullptr));
     handle_.reset(created);
   });
   check_counts(manifest);
-  name_weights(manifest, loaded.empty() && source.blob.size != 0 ? load_blob(source.blob) : loaded);
+  if (loaded_.empty() && source.blob.size != 0) {
+    load_blob(source.blob);
+  }
+  name_weights(manifest);
   stateful_ = weights_.state() != nullptr;
   if (stateful_ && instances_ > 1) {
     fail(ErrorKind::Unsupported, "it cannot have ", instances_, " instances: they would share the buffer '",
@@ -55,6 +75,7 @@ void Container::Destroy::operator()(ContainerApi::Container handle) const noexce
     owner->backend_.synchronize(owner->device_.index);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device is lost, and nothing runs on it
   }
+  const Lending lending(owner->surroundings_, nullptr);
   const Call call(owner->surroundings_);
   try {
     owner->on_device([&](void*) { owner->api().destroy(std::exchange(handle, nullptr)); });
@@ -80,21 +101,17 @@ void Container::read_kernels(const ModelSource& source, const Manifest& manifest
   }
 }
 
-std::vector<Weight> Container::load_weights(const FileRange& file, const StorageRef& mapping,
-                                            const std::function<void()>& load) {
-  WeightLoader loader(mapping);
-  surroundings_.loader = &loader;
-  const auto forget = [](Surroundings* surroundings) { surroundings->loader = nullptr; };
-  const std::unique_ptr<Surroundings, decltype(forget)> while_loading(&surroundings_, forget);
+void Container::load_weights(const FileRange& file, const StorageRef& mapping, const std::function<void()>& load) {
+  WeightLoader loader(mapping, surroundings_.lent, loaded_);
+  const Lending lending(surroundings_, &loader);
   on_device([&](void*) { load(); });
-  std::vector<Weight> loaded = loader.finish();
-  if (std::ranges::any_of(loaded, &Weight::file_backed)) {
+  loader.complete_copy();
+  if (std::ranges::any_of(loaded_, &Weight::file_backed)) {
     file_.emplace(file.fd);
   }
-  return loaded;
 }
 
-std::vector<Weight> Container::load_blob(const FileRange& blob) {
+void Container::load_blob(const FileRange& blob) {
   if (api().load_blob == nullptr || api().blob_size == nullptr) {
     fail(ErrorKind::Unsupported, "its library cannot load a blob of weights");
   }
@@ -102,7 +119,7 @@ std::vector<Weight> Container::load_blob(const FileRange& blob) {
     fail(ErrorKind::Format, "its blob of weights has ", blob.size, " bytes, and should have ", needed);
   }
   const StorageRef mapping = map_range(blob);
-  return load_weights(blob, mapping, [&] { call(api().load_blob, mapping->data()); });
+  load_weights(blob, mapping, [&] { call(api().load_blob, mapping->data()); });
 }
 
 void Container::check_counts(const Manifest& manifest) const {
@@ -117,7 +134,7 @@ void Container::check_counts(const Manifest& manifest) const {
   }
 }
 
-void Container::name_weights(const Manifest& manifest, const std::vector<Weight>& loaded) {
+void Container::name_weights(const Manifest& manifest) {
   const auto total = ask<size_t>(api().count_weights);
   for (size_t i = 0; i < total; ++i) {
     if (ask<bool>(api().weight_is_folded, i)) {
@@ -125,14 +142,17 @@ void Container::name_weights(const Manifest& manifest, const std::vector<Weight>
       continue;
     }
     const size_t position = weights_.all.size();
-    NamedWeight weight{position < loaded.size() ? loaded[position] : Weight{}, ask<const char*>(api().weight_name, i),
-                       ask<const char*>(api().weight_original_name, i), false, nullptr};
+    NamedWeight& weight = weights_.all.emplace_back();
+    if (position < loaded_.size()) {
+      static_cast<Weight&>(weight) = std::move(loaded_[position]);
+    }
+    weight.name = ask<const char*>(api().weight_name, i);
+    weight.original_name = ask<const char*>(api().weight_original_name, i);
     const auto known = manifest.written.find(weight.name);
     weight.written = known != manifest.written.end() ? known->second : ask<int32_t>(api().weight_type, i) != kParameter;
-    if (weight.tensor.defined() && !weight.written) {
-      weight.tensor.storage()->set_packed_copies(std::make_unique<PackedCopies>(weight.file_backed));
+    if (weight.handle && !weight.written) {
+      weight.handle->tensor.storage()->set_packed_copies(std::make_unique<PackedCopies>(weight.file_backed));
     }
-    weights_.all.push_back(std::move(weight));
   }
 }
 
@@ -147,21 +167,18 @@ void Container::lend(std::vector<Replacement> replacements) {
     lent.insert(handle.get());
   }
   surroundings_.lent.swap(lent);
-  surroundings_.lending = true;
   try {
+    const Lending lending(surroundings_, nullptr);
     on_device([&](void*) { call(api().bind_weights, &handles, false, false); });
   } catch (...) {
     // The container may have taken some of the handles, so they must live, and it must not run.
-    surroundings_.lending = false;
     abandoned_ = std::move(replacements);
     throw;
   }
-  surroundings_.lending = false;
   for (auto& [weight, handle] : replacements) {
-    surroundings_.lent.erase(weight->lent.get());
-    weight->tensor = handle->tensor;
+    surroundings_.lent.erase(weight->handle.get());
     weight->file_backed = false;
-    weight->lent = std::move(handle);
+    weight->handle = std::move(handle);
   }
 }
 
@@ -186,7 +203,7 @@ void Container::check_usable() const {
 SlimTensor Container::read_weight(std::string_view name) const {
   check_usable();
   backend_.synchronize(device_.index);
-  return clone(weights_.named(name).tensor);
+  return clone(weights_.named(name).handle->tensor);
 }
 
 void Container::update_weights(std::span<const NamedTensor> given) {

@@ -52,10 +52,10 @@ class Container {
   const ContainerApi& api() const { return library_->api(); }
 
   void read_kernels(const ModelSource& source, const Manifest& manifest);
-  std::vector<Weight> load_weights(const FileRange& file, const StorageRef& mapping, const std::function<void()>& load);
-  std::vector<Weight> load_blob(const FileRange& blob);
+  void load_weights(const FileRange& file, const StorageRef& mapping, const std::function<void()>& load);
+  void load_blob(const FileRange& blob);
   void check_counts(const Manifest& manifest) const;
-  void name_weights(const Manifest& manifest, const std::vector<Weight>& loaded);
+  void name_weights(const Manifest& manifest);
   void lend(std::vector<Replacement> replacements);
   void settle();
   void check_usable() const;
@@ -68,6 +68,7 @@ class Container {
   void* last_stream_ = nullptr;  // of a stateful model
   Surroundings surroundings_;
   std::optional<Library> library_;
+  std::vector<Weight> loaded_;  // until they have their names
   Weights weights_;
   std::vector<Replacement> abandoned_;
   std::optional<FileWatch> file_;  // present if weights are read from it in place

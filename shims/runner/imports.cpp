@@ -23,12 +23,13 @@ AOTITorchError get_data_ptr(AtenTensorHandle tensor, void** result) {
   return call != nullptr && call->failed() ? AOTI_TORCH_FAILURE : aoti_torch_get_data_ptr(tensor, result);
 }
 
-bool is_lent(const Call* call, AtenTensorHandle tensor) {
-  return call != nullptr && !call->surroundings().lent.empty() && call->surroundings().lent.contains(tensor);
+bool is_lent(AtenTensorHandle tensor) {
+  const Call* call = Call::current();
+  return call != nullptr && call->surroundings().lending && call->surroundings().lent.contains(tensor);
 }
 
 AOTITorchError copy_handle(AtenTensorHandle tensor, AtenTensorHandle* result) {
-  if (const Call* call = Call::current(); is_lent(call, tensor) && call->surroundings().lending) {
+  if (is_lent(tensor)) {
     *result = tensor;
     return AOTI_TORCH_SUCCESS;
   }
@@ -36,7 +37,7 @@ AOTITorchError copy_handle(AtenTensorHandle tensor, AtenTensorHandle* result) {
 }
 
 AOTITorchError drop_handle(AtenTensorHandle tensor) {
-  return is_lent(Call::current(), tensor) ? AOTI_TORCH_SUCCESS : aoti_torch_delete_tensor_object(tensor);
+  return is_lent(tensor) ? AOTI_TORCH_SUCCESS : aoti_torch_delete_tensor_object(tensor);
 }
 
 AOTITorchError create_weight(void* data, int64_t dim, const int64_t* sizes, const int64_t* strides, int64_t offset,
@@ -49,11 +50,10 @@ AOTITorchError create_weight(void* data, int64_t dim, const int64_t* sizes, cons
     return status;
   }
   try {
-    assign_handle(*result, loader->claim((*result)->tensor));
+    *result = loader->claim(OwnedHandle(std::exchange(*result, nullptr)));
     return AOTI_TORCH_SUCCESS;
   } catch (...) {
     record_current_exception("loading a weight");
-    delete_handle(std::exchange(*result, nullptr));
     return AOTI_TORCH_FAILURE;
   }
 }

@@ -15,7 +15,8 @@ constexpr size_t kAlignment = 64;
 
 constinit std::atomic<int> WeightLoader::active_{0};
 
-WeightLoader::WeightLoader(StorageRef source) : source_(std::move(source)) {
+WeightLoader::WeightLoader(StorageRef source, std::unordered_set<AtenTensorHandle>& lent, std::vector<Weight>& weights)
+    : source_(std::move(source)), lent_(lent), weights_(weights) {
   active_.fetch_add(1, std::memory_order_relaxed);
 }
 
@@ -47,10 +48,17 @@ void WeightLoader::complete_copy() noexcept {
   }
 }
 
-SlimTensor WeightLoader::claim(const SlimTensor& asked) {
-  if (deferred_.to == nullptr || deferred_.to != asked.storage()->data()) {
-    return weights_.emplace_back(Weight{asked}).tensor;
+AtenTensorHandle WeightLoader::claim(OwnedHandle handle) {
+  Weight& weight = weights_.emplace_back(Weight{std::move(handle)});
+  if (deferred_.to != nullptr && deferred_.to == weight.handle->tensor.storage()->data()) {
+    take_in_place_of_copy(weight);
   }
+  lent_.insert(weight.handle.get());
+  return weight.handle.get();
+}
+
+void WeightLoader::take_in_place_of_copy(Weight& weight) {
+  const SlimTensor& asked = weight.handle->tensor;
   const Copy copy = std::exchange(deferred_, {});
   auto* bytes = const_cast<std::byte*>(copy.from);
   const bool in_place = source_->nbytes() >= kLeastToMap && reinterpret_cast<uintptr_t>(bytes) % kAlignment == 0;
@@ -63,12 +71,8 @@ SlimTensor WeightLoader::claim(const SlimTensor& asked) {
     adopt_blocked_layout(*storage, *asked.storage(), in_place);
   }
   SlimTensor tensor(std::move(storage), asked.dtype(), asked.sizes(), asked.strides(), asked.storage_offset());
-  return weights_.emplace_back(Weight{std::move(tensor), in_place}).tensor;
-}
-
-std::vector<Weight> WeightLoader::finish() {
-  complete_copy();
-  return std::move(weights_);
+  assign_handle(weight.handle.get(), std::move(tensor));
+  weight.file_backed = in_place;
 }
 
 }  // namespace slim::runner

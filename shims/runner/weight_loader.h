@@ -5,21 +5,23 @@
 #pragma once
 
 #include <atomic>
+#include <unordered_set>
 #include <vector>
 
-#include "core/tensor.h"
+#include "core/handle.h"
 
 namespace slim::runner {
 
 struct Weight {
-  SlimTensor tensor;         // undefined while the weight is missing
+  OwnedHandle handle;        // which the container borrows; null while the weight is missing
   bool file_backed = false;  // its bytes are clean pages of a mapped file
 };
 
 class WeightLoader {
  public:
-  // `source` is the mapping from which the container will copy.
-  explicit WeightLoader(StorageRef source);
+  // `source` is the mapping from which the container will copy. The weights are added to `weights` in the order of
+  // loading, and their handles to `lent`.
+  WeightLoader(StorageRef source, std::unordered_set<AtenTensorHandle>& lent, std::vector<Weight>& weights);
   ~WeightLoader() { active_.fetch_sub(1, std::memory_order_relaxed); }
   WeightLoader(const WeightLoader&) = delete;
   WeightLoader& operator=(const WeightLoader&) = delete;
@@ -28,10 +30,10 @@ class WeightLoader {
   static void* copy_memory(void* to, const void* from, size_t nbytes) noexcept;
   static void* map_memory(void* address, size_t nbytes, int protection, int flags, int fd, off_t offset) noexcept;
 
-  // The tensor to give the container in place of `asked`, which lies over its copy.
-  SlimTensor claim(const SlimTensor& asked);
-  // The weights in the order of loading.
-  std::vector<Weight> finish();
+  // Takes the handle of a tensor that lies over the container's copy, points it at the weight, and lends it.
+  AtenTensorHandle claim(OwnedHandle handle);
+  // Makes the last copy that was left out, if no tensor claimed it.
+  void complete_copy() noexcept;
 
  private:
   struct Copy {
@@ -39,12 +41,13 @@ class WeightLoader {
     const std::byte* from = nullptr;
     size_t nbytes = 0;
   };
-  void complete_copy() noexcept;
+  void take_in_place_of_copy(Weight& weight);
 
   static constinit std::atomic<int> active_;  // spares every later memcpy the look-up of its thread's Call
   StorageRef source_;
+  std::unordered_set<AtenTensorHandle>& lent_;
+  std::vector<Weight>& weights_;
   Copy deferred_;
-  std::vector<Weight> weights_;
 };
 
 }  // namespace slim::runner

@@ -53,7 +53,7 @@ std::vector<Replacement> Weights::share(std::span<const NamedTensor> given, Devi
   std::vector<std::string> missing;
   for (NamedWeight& weight : all) {
     const auto found = std::ranges::find(given, weight.original_name, &NamedTensor::name);
-    if (weight.tensor.defined()) {
+    if (weight.handle) {
       continue;
     }
     if (found == given.end()) {
@@ -74,7 +74,7 @@ std::vector<Replacement> Weights::share(std::span<const NamedTensor> given, Devi
 
 std::vector<Replacement> Weights::copy(std::span<const NamedTensor> given) {
   for (const auto& [name, tensor] : given) {
-    const SlimTensor& old = named(name).tensor;
+    const SlimTensor& old = named(name).handle->tensor;
     require(tensor.dtype() == old.dtype() && tensor.sizes() == old.sizes(), "the weight '", name, "' is ", old,
             ", got ", tensor);
   }
@@ -82,7 +82,7 @@ std::vector<Replacement> Weights::copy(std::span<const NamedTensor> given) {
   for (NamedWeight& weight : all) {
     const auto found = std::ranges::find(given, weight.original_name, &NamedTensor::name);
     if (found != given.end()) {
-      const SlimTensor& old = weight.tensor;
+      const SlimTensor& old = weight.handle->tensor;
       const SlimTensor fresh = empty_strided(old.sizes(), old.strides(), old.dtype(), old.device());
       slim::copy(without_broadcasts(fresh, old.strides()), without_broadcasts(found->tensor, old.strides()));
       if (is_blocked(old)) {

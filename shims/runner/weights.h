@@ -18,7 +18,6 @@ struct NamedWeight : Weight {
   std::string name;           // in the library
   std::string original_name;  // in the exported module
   bool written = false;       // a call may change it
-  OwnedHandle lent;           // the handle that the container borrows, if it did not load this weight itself
 };
 
 // A tensor that is about to take a weight's place.

@@ -8,7 +8,9 @@ from slimtensor.ops.server import Assumption, Fallbacks
 from slimtensor.pt2.cpp_expressions import parse_list
 from slimtensor.pt2.wrapper import Wrapper
 
-_ASSERTED = re.compile(r'assert_size_stride\((\w+), \{(.*?)\}, \{(.*?)\}(?:, "[^"]*", cached_torch_dtype_(\w+))?')
+_ASSERTED = re.compile(
+    r'assert_size_stride\((\w+), \{([^{}\n]*)\}, \{([^{}\n]*)\}(?:, "[^"]*", cached_torch_dtype_(\w+))?'
+)
 _SHIM_CALL = re.compile(r"\b(aoti_torch_\w+)\((.*&\w+_handle.*)")
 
 

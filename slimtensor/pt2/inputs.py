@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from slimtensor import dtypes
 from slimtensor.errors import FormatError
 from slimtensor.expressions import Expression, Size, leaves, product, value_at
 from slimtensor.manifest import DimRule, InputRule
@@ -12,7 +13,7 @@ from slimtensor.pt2.wrapper import Wrapper
 _FIXED = re.compile(r"if \((\d{1,18})L? != \w+_(size|stride)\[(\d{1,2})\]\)")
 _BOUND = re.compile(r"if \(\w+_size\[(\d{1,2})\] ([<>]) (\d{1,18})L?\)")
 _ASSIGNED = re.compile(r"^ {4}int64_t (\w+) = (.*);$", re.MULTILINE)
-_ASSERTED = re.compile(r'assert_size_stride\((\w+), \{(.*?)\}, \{(.*?)\}, "input"')
+_ASSERTED = re.compile(r'assert_size_stride\((\w+), \{([^{}\n]*)\}, \{([^{}\n]*)\}, "input"')
 
 
 class _Input:
@@ -20,8 +21,8 @@ class _Input:
 
     def __init__(self, index: int, check: str) -> None:
         dtype = re.search(r"_expected_dtype = (?:aoti_torch|cached_torch)_dtype_(\w+)", check)
-        if not dtype:
-            raise FormatError(f"its wrapper.cpp does not give the dtype of input {index}")
+        if not dtype or dtype[1] not in dtypes.NAMES:
+            raise FormatError(f"its wrapper.cpp gives no known dtype for input {index}")
         device = re.search(r"_expected_device_type = (\d+)", check)
         self.index, self.dtype = index, dtype[1]
         self.device = None if not device else "cpu" if device[1] == "0" else "cuda"
@@ -88,7 +89,7 @@ def _read_symbols(body: str, inputs: Mapping[str, _Input]) -> tuple[dict[str, Ex
     """The symbols that come from input sizes, and the meaning of every name that their definitions use."""
     prologue = body.partition("inputs.clear();")[0]
     names: dict[str, Expression] = {}
-    for name, dim in re.findall(r"(\w+)_size\[(\d{1,2})\]", prologue):
+    for name, dim in re.findall(r"\b(\w+)_size\[(\d{1,2})\]", prologue):
         if name in inputs:
             inputs[name].rank = max(inputs[name].rank, int(dim) + 1)
             names[f"{name}_size[{dim}]"] = Size(inputs[name].index, int(dim))

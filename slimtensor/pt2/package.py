@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
+from slimtensor import identify
 from slimtensor.call_spec import CallSpec
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.files import FileRange
@@ -44,7 +45,7 @@ class Package:
             self.archive = Archive(file)
             self.libraries = {found[1]: found[0] for found in map(_LIBRARY.fullmatch, self.archive.names) if found}
             if not self.libraries:
-                raise FormatError("it holds no compiled model; make one with torch._inductor.aoti_compile_and_package")
+                raise FormatError(identify.by_entries(list(self.archive.names)))
 
     def __enter__(self) -> Package:
         return self

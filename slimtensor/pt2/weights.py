@@ -61,7 +61,7 @@ def read_pickled(archive: Archive, config: str, wanted: Mapping[str, WeightSpec]
         for name, (file, shape, stride, offset) in json.loads(archive.read(config)).items():
             if name in wanted:
                 if file not in storages:
-                    storages[file] = pickles.read_storage(archive.read(f"{root}data/weights/{file}"), file)
+                    storages[file] = pickles.read_storage(archive.read(f"{root}data/weights/{file}", None), file)
                 weights[name] = storages[file].as_strided(shape, stride, offset)
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise FormatError(f"its weights_config.json does not match its weights: {error}") from None

@@ -15,6 +15,9 @@ typedef struct SlimFileRange {
   uint64_t size;
 } SlimFileRange;
 
+/* The CRC-32 that a zip archive records for these bytes. */
+SLIM_API AOTITorchError slim_crc32(SlimFileRange range, uint32_t* result);
+
 typedef struct SlimNamedFile {
   const char* name;
   SlimFileRange range;
