@@ -14,7 +14,12 @@ _LISTS = ("builtins.list", "collections.deque")
 
 
 class Record(dict[Any, Any]):
-    """Stands for a class that only the exporting program had. Fields are items and attributes."""
+    """Stands for a class that only the exporting program had. Fields are items, attributes and positions."""
+
+    def __missing__(self, position: object) -> Any:
+        if not isinstance(position, int):
+            raise KeyError(position)
+        return list(self.values())[position]
 
     def __getattr__(self, name: str) -> Any:
         try:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from cases import assert_close, basic, to_numpy
+from cases import assert_close, basic, edges, to_numpy
 
 import slimtensor as st
 from slimtensor import pytree
@@ -57,7 +57,7 @@ def test_classes_of_the_exporter_become_records():
     node = {"type": "app.Output", "context": json.dumps([["logits", "state"], ["loss"]]), "children_spec": [leaf] * 2}
     tree = pytree.parse(json.dumps([1, node]))
     record = tree.build(iter([1, 2]))
-    assert (record.logits, record["state"]) == (1, 2)
+    assert (record.logits, record["state"], record[0]) == (1, 2, 1)
     assert list(tree.flatten(SimpleNamespace(state=4, logits=3), "x")) == [3, 4]
 
 
@@ -97,6 +97,14 @@ def test_a_buffer_that_changes_is_never_served_stale():
             expected.append(example.eager(x, total))
     assert_close(results, expected, 1e-3)
     assert_close(total, sum(y for y, _ in expected), 1e-3)
+
+
+def test_empty_and_0_d_inputs_and_a_division_by_zero():
+    x, _, empty = edges.integers().arrays()
+    with st.load(edges.integers.path) as model:
+        with pytest.raises(st.RunError, match="ZeroDivisionError"):
+            model(x, 0, empty)
+        assert_close(model(x, 3, empty), edges.integers().eager(x, np.array(3), empty))
 
 
 def test_run_wants_a_list():

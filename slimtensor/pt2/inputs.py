@@ -57,9 +57,11 @@ class _Input:
         rules = []
         for dim in range(self.rank):
             size, (lowest, highest) = self.sizes.get(dim), self.bounds_of(dim)
-            # Export compiles as if no dynamic size were 1, and records 2 as the least, but 1 runs correctly.
-            if lowest == (2 if size is None else value_at(size, 2)):
-                lowest = max(1, 1 if size is None else value_at(size, 1) or 1)
+            if not isinstance(size, int):
+                # Export compiles as if no dynamic size were 1, and records 2 as the least, but 1 runs correctly.
+                if lowest == value_at(size or "any", 2):
+                    lowest = value_at(size or "any", 1) or 1
+                lowest = max(lowest, 1)  # kernels may divide by it
             rules.append(DimRule(size, self.strides[dim], lowest, highest))
         return rules
 
