@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "abi/profile.h"
 #include "core/handle.h"
 
 namespace slim::abi {
@@ -14,6 +15,7 @@ namespace slim::abi {
 template <class F>
 [[gnu::always_inline]] inline AOTITorchError guarded(const F& body,
                                                      const char* function = __builtin_FUNCTION()) noexcept {
+  const OperatorTimer timer(function);
   try {
     body();
     return AOTI_TORCH_SUCCESS;

@@ -1,7 +1,9 @@
 // slim_model_*.
 #include "abi/tensor_info.h"
 #include "core/copy.h"
+#include "runner/check.h"
 #include "runner/crc32.h"
+#include "runner/folder.h"
 #include "runner/model.h"
 #include "slimtensor/model.h"
 
@@ -32,11 +34,12 @@ std::vector<runner::NamedTensor> tensors_of(const SlimNamedTensor* weights, size
   return result;
 }
 
-runner::ModelSource source_of(const SlimModelSource& given) {
+// The result refers to `folder`, which is opened if the source names one. Its weights are not read.
+runner::ModelSource source_of(const SlimModelSource& given, std::optional<runner::Folder>& folder) {
   require(given.struct_size == sizeof(SlimModelSource), "struct_size is not that of a known SlimModelSource");
   runner::ModelSource source;
   source.library = range_of(given.library);
-  source.manifest = &deref(given.manifest, "the manifest");
+  source.manifest = given.folder != nullptr ? "" : &deref(given.manifest, "the manifest");
   source.instances = given.instances == 0 ? 1 : given.instances;
   source.device_index = given.device_index;
   for (const SlimNamedFile& cubin : list_of(given.cubins, given.num_cubins, "cubins")) {
@@ -47,7 +50,16 @@ runner::ModelSource source_of(const SlimModelSource& given) {
   if (given.resolve != nullptr) {
     source.resolve = [&given](const char* name) { return given.resolve(given.resolve_context, name); };
   }
+  if (given.folder != nullptr) {
+    folder.emplace(given.folder).describe(source);
+  }
   return source;
+}
+
+const runner::InputRule& input_of(SlimModel* model, size_t input) {
+  const runner::Manifest& manifest = model_of(model).manifest();
+  require(input < manifest.inputs.size(), manifest.name, " has ", manifest.inputs.size(), " inputs, got index ", input);
+  return manifest.inputs[input];
 }
 
 // Runs the model on input(0) to input(count - 1), and gives each output to deliver(i, handle) once none can fail.
@@ -79,7 +91,33 @@ AOTITorchError slim_crc32(SlimFileRange range, uint32_t* result) {
 AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model) {
   return guarded([&] {
     SlimModel*& slot = deref(model);
-    slot = new SlimModel(source_of(deref(source, "the source")));
+    std::optional<runner::Folder> folder;
+    runner::ModelSource parts = source_of(deref(source, "the source"), folder);
+    if (folder) {
+      parts.weights = folder->read_weights(parts.device_index);
+    }
+    slot = new SlimModel(parts);
+  });
+}
+
+AOTITorchError slim_model_open(const char* folder, int32_t instances, int32_t device_index, SlimModel** model) {
+  SlimModelSource source{};
+  source.struct_size = sizeof source;
+  source.instances = instances;
+  source.device_index = device_index;
+  const AOTITorchError status = guarded([&] { source.folder = &deref(folder, "the folder"); });
+  return status != AOTI_TORCH_SUCCESS ? status : slim_model_create(&source, model);
+}
+
+AOTITorchError slim_model_check(const SlimModelSource* source,
+                                void (*visit)(void* context, const char* shim, bool built_in), void* context) {
+  return guarded([&] {
+    std::optional<runner::Folder> folder;
+    runner::check_library(source_of(deref(source, "the source"), folder), [&](const char* shim, bool built_in) {
+      if (visit != nullptr) {
+        visit(context, shim, built_in);
+      }
+    });
   });
 }
 
@@ -99,6 +137,25 @@ AOTITorchError slim_model_info(SlimModel* model, SlimModelInfo* info) {
     const runner::Model& self = model_of(model);
     deref(info) = {self.manifest().inputs.size(), static_cast<size_t>(self.manifest().outputs),
                    static_cast<int32_t>(self.device().type), self.device().index};
+  });
+}
+
+AOTITorchError slim_model_input(SlimModel* model, size_t input, SlimInputInfo* info) {
+  return guarded([&] {
+    const runner::InputRule& rule = input_of(model, input);
+    deref(info) = {static_cast<int32_t>(rule.dtype), static_cast<int32_t>(rule.device),
+                   static_cast<int32_t>(rule.dims.size())};
+  });
+}
+
+AOTITorchError slim_model_input_size(SlimModel* model, size_t input, int32_t dimension, SlimSizeInfo* info) {
+  return guarded([&] {
+    const std::vector<runner::DimRule>& dims = input_of(model, input).dims;
+    require(dimension >= 0 && dimension < std::ssize(dims), "input ", input, " has ", dims.size(),
+            " dimensions, got index ", dimension);
+    const runner::DimRule& dim = dims[dimension];
+    const std::optional<int64_t> fixed = dim.size.constant();
+    deref(info) = {fixed.value_or(dim.lowest), fixed.value_or(dim.highest), dim.label.c_str()};
   });
 }
 

@@ -37,3 +37,7 @@ AOTITorchError slim_get_num_threads(int32_t* count) {
 AOTITorchError slim_manual_seed(uint64_t seed) {
   return guarded([&] { ops::manual_seed(seed); });
 }
+
+AOTITorchError slim_dtype_name(int32_t dtype, const char** name) {
+  return guarded([&] { deref(name) = kDTypeInfo[static_cast<size_t>(dtype_from_code(dtype))].name; });
+}

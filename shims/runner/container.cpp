@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/packed.h"
+#include "runner/check.h"
 #include "runner/cpu_features.h"
 
 namespace slim::runner {
@@ -91,14 +92,7 @@ void Container::read_kernels(const ModelSource& source, const Manifest& manifest
     const StorageRef cubin = map_range(range);
     surroundings_.cubins[name].assign(reinterpret_cast<const char*>(cubin->data()), cubin->nbytes());
   }
-  // Kernels load on first use. All are compiled alike, so one tells now whether they can.
-  const std::string embedded = library_->take_kernel_sample();
-  const std::string& sample =
-      embedded.empty() && !source.cubins.empty() ? surroundings_.cubins.begin()->second : embedded;
-  if (!sample.empty()) {
-    backend_.require_runnable(device_.index, sample.data(),
-                              manifest.gpu.empty() ? "its kernels" : concat("its kernels for ", manifest.gpu));
-  }
+  require_runnable_kernels(source, manifest, device_, library_->take_kernel_sample());
 }
 
 void Container::load_weights(const FileRange& file, const StorageRef& mapping, const std::function<void()>& load) {

@@ -1,6 +1,7 @@
 // Integer expressions over the sizes of a call's inputs.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,10 @@ class Expression {
   explicit Expression(std::string_view text);
 
   bool empty() const { return terms_.empty(); }
+  // Its value, if it is one integer.
+  std::optional<int64_t> constant() const {
+    return terms_.size() == 1 && terms_[0].kind == '#' ? std::optional(terms_[0].value) : std::nullopt;
+  }
   bool uses_symbol(size_t symbol) const;
   // Checks that every size and symbol that it names exists.
   void validate(std::span<const int64_t> ranks, size_t symbols) const;

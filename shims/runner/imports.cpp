@@ -147,6 +147,8 @@ std::string listed(const char* heading, std::vector<std::string> names) {
 
 }  // namespace
 
+bool has_shim(const char* name) { return dlsym(own_library(), name) != nullptr; }
+
 void bind_imports(ElfImage& image, DeviceType device, const Resolver& resolve) {
   std::vector<std::string> operators;
   std::vector<std::string> internals;

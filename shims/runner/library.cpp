@@ -72,13 +72,17 @@ void* open_keeping_float_mode(const char* path) {
 
 }  // namespace
 
-Library::Library(const Storage& file, Device device, const Resolver& resolve) {
-  ElfImage image({file.data(), file.nbytes()});
+std::string Library::prepare(ElfImage& image, Device device, const Resolver& resolve) {
   if (!image.is_for_this_machine()) {
     fail(ErrorKind::Unsupported, "it was compiled for another kind of processor; export it again on this kind");
   }
   bind_imports(image, device.type, resolve);
-  kernel_sample_ = device.is_cpu() ? "" : embedded_kernel(image);
+  return device.is_cpu() ? "" : embedded_kernel(image);
+}
+
+Library::Library(const Storage& file, Device device, const Resolver& resolve) {
+  ElfImage image({file.data(), file.nbytes()});
+  kernel_sample_ = prepare(image, device, resolve);
   image.clear_executable_stack();
   const std::span<std::byte> left_out = leave_weights_in_file(image);
   copy_ = create_memory_file(file.nbytes());

@@ -40,6 +40,9 @@ class Library {
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
 
+  // Checks an image and binds its imports, which runs none of its code. Returns what take_kernel_sample() does.
+  static std::string prepare(ElfImage& image, Device device, const Resolver& resolve);
+
   const ContainerApi& api() const { return api_; }
   // A copy of one of its embedded images of GPU kernels, with whatever follows it; empty if it has none.
   std::string take_kernel_sample() { return std::move(kernel_sample_); }

@@ -14,10 +14,6 @@ bool take_choice(std::string_view& line, std::string_view no, std::string_view y
   return word == yes;
 }
 
-DeviceType take_device(std::string_view& line) {
-  return take_choice(line, "cpu", "cuda") ? DeviceType::CUDA : DeviceType::CPU;
-}
-
 DimRule read_dim(std::string_view line) {
   DimRule dim;
   dim.label = take_field(line, ' ');
@@ -31,6 +27,10 @@ DimRule read_dim(std::string_view line) {
 }
 
 }  // namespace
+
+DeviceType take_device(std::string_view& line) {
+  return take_choice(line, "cpu", "cuda") ? DeviceType::CUDA : DeviceType::CPU;
+}
 
 Manifest::Manifest(std::string_view text) {
   constexpr std::string_view kMagic = "slimtensor-manifest ";

@@ -29,6 +29,9 @@ struct SymbolRule {
   Expression value;
 };
 
+// Removes the next field of a line, which must be "cpu" or "cuda".
+DeviceType take_device(std::string_view& line);
+
 struct Manifest {
   // Throws a Format error that names the line.
   explicit Manifest(std::string_view text);

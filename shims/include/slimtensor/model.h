@@ -46,7 +46,18 @@ typedef struct SlimModelSource {
    * of that signature, which must outlive the model, or null. */
   void* (*resolve)(void* context, const char* name);
   void* resolve_context;
+  /* If it is set, this unpacked folder gives the library, manifest, cubins and weights. */
+  const char* folder;
 } SlimModelSource;
+
+/* Loads a folder that `slimtensor unpack` made, which runs its code. `instances` and `device_index` are as above. The
+ * caller deletes the model. One that needs operators written in Python is refused, with their names. */
+SLIM_API AOTITorchError slim_model_open(const char* folder, int32_t instances, int32_t device_index, SlimModel** model);
+
+/* Runs none of the library's code. It calls visit(), unless that is null, for each aoti_torch_* function that the
+ * library imports, and then fails as a load would before it opens the library. */
+SLIM_API AOTITorchError slim_model_check(const SlimModelSource* source,
+                                         void (*visit)(void* context, const char* shim, bool built_in), void* context);
 
 /* Loads a compiled library, which runs its code. The caller deletes the model. */
 SLIM_API AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model);
@@ -62,6 +73,22 @@ typedef struct SlimModelInfo {
   int32_t device_index;
 } SlimModelInfo;
 SLIM_API AOTITorchError slim_model_info(SlimModel* model, SlimModelInfo* info);
+
+typedef struct SlimInputInfo {
+  int32_t dtype;
+  int32_t device_type;
+  int32_t dim;
+} SlimInputInfo;
+SLIM_API AOTITorchError slim_model_input(SlimModel* model, size_t input, SlimInputInfo* info);
+
+/* A fixed size has min == max. Dynamic sizes that name the same symbol must agree. */
+typedef struct SlimSizeInfo {
+  int64_t min;
+  int64_t max; /* INT64_MAX if it has no bound */
+  const char*
+      name; /* such as "16", "s21", "2*s6", or "?" if only the bounds are known; it lives as long as the model */
+} SlimSizeInfo;
+SLIM_API AOTITorchError slim_model_input_size(SlimModel* model, size_t input, int32_t dimension, SlimSizeInfo* info);
 
 /* Checks the inputs, converts those that need it, and runs the model. The caller deletes each output; one that is
  * None is null. No output shares memory with an input or a weight. */

@@ -51,7 +51,17 @@ SLIM_API AOTITorchError slim_get_num_threads(int32_t* count);
 /* Restarts the one sequence that all models and devices draw from. Until then, its seed comes from the system. */
 SLIM_API AOTITorchError slim_manual_seed(uint64_t seed);
 
+/* ---- The time in each operator's shim, on all threads. While it is measured, CUDA operators wait for their device. */
+
+typedef void (*SlimProfileVisitor)(void* context, const char* shim, int64_t calls, int64_t nanoseconds);
+SLIM_API AOTITorchError slim_profile_start(void);
+/* Calls visit(), unless that is null, for each shim that has run since the start. */
+SLIM_API AOTITorchError slim_profile_stop(SlimProfileVisitor visit, void* context);
+
 /* ---- Tensors */
+
+/* Such as "float32". The text lives for ever. */
+SLIM_API AOTITorchError slim_dtype_name(int32_t dtype, const char** name);
 
 /* `info` points into the handle, and is valid until that is deleted or assigned to. */
 SLIM_API AOTITorchError slim_tensor_info(AtenTensorHandle tensor, SlimTensorInfo* info);

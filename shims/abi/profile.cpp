@@ -1,0 +1,70 @@
+// slim_profile_*.
+#include <chrono>
+#include <map>
+#include <mutex>
+
+#include "abi/boundary.h"
+#include "slimtensor/slimtensor.h"
+
+using namespace slim;
+using namespace slim::abi;
+
+namespace {
+
+struct Total {
+  int64_t calls = 0, nanoseconds = 0;
+};
+using Totals = std::map<std::string_view, Total>;  // the names are literals
+
+constinit std::mutex mutex;
+
+Totals take_totals(Totals& totals) {
+  const std::scoped_lock lock(mutex);
+  return std::exchange(totals, {});
+}
+
+Totals& totals() {
+  static auto* const kept = new Totals;  // a shim can run during static destruction
+  return *kept;
+}
+
+}  // namespace
+
+int64_t OperatorTimer::now(const char* shim) noexcept {
+  if (std::string_view(shim).starts_with("aoti_torch_cuda_")) {
+    try {
+      DeviceBackend& backend = backend_for(DeviceType::CUDA);
+      backend.synchronize(backend.resolve_index(-1));
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the shim, or the next, reports it
+    }
+  }
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+void OperatorTimer::record(const char* shim, int64_t start) noexcept {
+  const int64_t elapsed = now(shim) - start;
+  try {
+    const std::scoped_lock lock(mutex);
+    Total& total = totals()[shim];
+    total = {total.calls + 1, total.nanoseconds + elapsed};
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): out of memory, and the call goes uncounted
+  }
+}
+
+AOTITorchError slim_profile_start() {
+  return guarded([] {
+    take_totals(totals());
+    OperatorTimer::enabled.store(true);
+  });
+}
+
+AOTITorchError slim_profile_stop(SlimProfileVisitor visit, void* context) {
+  return guarded([&] {
+    OperatorTimer::enabled.store(false);
+    for (const auto& [shim, total] : take_totals(totals())) {
+      if (visit != nullptr) {
+        visit(context, shim.data(), total.calls, total.nanoseconds);
+      }
+    }
+  });
+}

@@ -1,0 +1,17 @@
+// What can be known of a load without running any of the library's code.
+#pragma once
+
+#include "runner/container.h"
+
+namespace slim::runner {
+
+// Calls visit(name, whether slimtensor has it) for each shim that the library imports. Then throws what loading it
+// would throw before it opens the library.
+void check_library(const ModelSource& source, const std::function<void(const char*, bool)>& visit);
+
+// Throws if the GPU cannot run the kernels. They load on first use, but all are compiled alike, so one tells.
+// `embedded` is the library's own sample, if it has one.
+void require_runnable_kernels(const ModelSource& source, const Manifest& manifest, Device device,
+                              const std::string& embedded);
+
+}  // namespace slim::runner
