@@ -85,3 +85,19 @@ def postfix(expression: Expression, symbols: Sequence[str]) -> str:
     if isinstance(expression, Size):
         return f"@{expression.input}.{expression.dim}"
     return f"${symbols.index(expression)}" if isinstance(expression, str) else str(expression)
+
+
+def from_postfix(text: str, symbols: Sequence[str]) -> Expression:
+    """The reverse. Text that is not an expression raises ValueError or IndexError."""
+    stack: list[Expression] = []
+    for term in text.split(","):
+        if term in _FUNCTIONS:
+            right = stack.pop()
+            stack.append(Operation(term, stack.pop(), right))
+        elif term.startswith("@"):
+            input, dim = term[1:].split(".")
+            stack.append(Size(int(input), int(dim)))
+        else:
+            stack.append(symbols[int(term[1:])] if term.startswith("$") else int(term))
+    (result,) = stack
+    return result

@@ -1,10 +1,12 @@
 """load()."""
 
+import os
 from typing import Any
 
 from slimtensor import files
 from slimtensor.errors import InputError
 from slimtensor.model import Model, with_weights
+from slimtensor.origin import Origin
 from slimtensor.pt2.package import Package
 from slimtensor.weights import WeightSource, is_by_name
 
@@ -19,7 +21,7 @@ def load(
     weights: WeightSource | Any = None,
     instances: int | None = None,
 ) -> Model:
-    """Load a compiled model from a path or bytes. This runs native code from the file: load only what you trust.
+    """Load a model from a file, an unpacked folder or bytes. This runs its native code: load only what you trust.
 
     name picks the model of a .pt2 or the method of a .pte. weights, a mapping or .safetensors files, replace the
     file's own or supply those that a .pt2 lacks; a .pte takes its .ptd files so. instances is how many calls may run
@@ -28,6 +30,22 @@ def load(
     instances = 1 if instances is None else instances
     if not isinstance(instances, int) or not 1 <= instances <= _MOST_INSTANCES:
         raise InputError(f"instances must be an integer from 1 to {_MOST_INSTANCES}, got {instances!r}")
+    origin = Origin(source, name, device, weights, instances)
+    model = _load(source, name, device, weights, instances)
+    model._origin = origin
+    return model
+
+
+def is_folder(source: object) -> bool:
+    """Whether it is the path of a folder that has a manifest, as an unpacked one does."""
+    return isinstance(source, (str, os.PathLike)) and os.path.isfile(os.path.join(os.fsdecode(source), "manifest.txt"))
+
+
+def _load(source: files.Source, name: str | None, device: object, weights: Any, instances: int) -> Model:
+    if isinstance(source, (str, os.PathLike)) and is_folder(source):
+        from slimtensor.folder.reading import Folder
+
+        return Folder(os.fsdecode(source)).load(name, device, weights, instances)
     if files.is_executorch(source):
         from slimtensor.pte.loading import Loader
 

@@ -1,11 +1,14 @@
 """What the native runner is told about a compiled library. docs/architecture.md gives the text format."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from slimtensor import dtypes
-from slimtensor.expressions import Expression, Size, leaves, postfix, readable
+from slimtensor.errors import UnsupportedError
+from slimtensor.expressions import Expression, Size, from_postfix, leaves, postfix, readable
 from slimtensor.signature import Dim, InputSpec
 
+_VERSION = 1
 _NO_LIMIT = (1 << 63) - 1
 
 
@@ -45,7 +48,7 @@ class Manifest(NamedTuple):
     def text(self) -> str:
         symbols = list(self.symbols)
         name = "".join(letter if letter.isprintable() else "?" for letter in self.name)
-        lines = ["slimtensor-manifest 1", f"name {name}", f"device {self.device}", f"outputs {self.outputs}"]
+        lines = [f"slimtensor-manifest {_VERSION}", f"name {name}", f"device {self.device}", f"outputs {self.outputs}"]
         lines += [f"cpu-feature {feature}" for feature in self.cpu_features]
         lines += [f"gpu {self.gpu}"] if self.gpu else []
         for symbol, value in self.symbols.items():
@@ -59,3 +62,46 @@ class Manifest(NamedTuple):
                 lines.append(f"dim {dim.label} {dim.lowest} {highest} {size} {postfix(dim.stride, symbols)}")
         lines += [f"weight {'written' if written else 'unwritten'} {name}" for name, written in self.written.items()]
         return "\n".join(lines) + "\n"
+
+    @staticmethod
+    def parse(text: str, skipped: Collection[str] = ()) -> "Manifest":
+        """The reverse, without the lines whose first word is skipped. Bad text raises ValueError or LookupError."""
+        first, *lines = text.removesuffix("\n").split("\n")
+        magic, _, version = first.partition(" ")
+        if magic != "slimtensor-manifest":
+            raise ValueError("it does not start with 'slimtensor-manifest'")
+        if int(version) != _VERSION:
+            raise UnsupportedError(f"the manifest has version {version}, which needs a newer slimtensor")
+        result = Manifest("", "cpu", [], 0, {}, {}, [])
+        for line in lines:
+            key, _, rest = line.partition(" ")
+            result = result if key in skipped else result._with_line(key, rest)
+        for rule in result.inputs:
+            rule.spec()
+        return result
+
+    def _with_line(self, key: str, rest: str) -> "Manifest":
+        match key, rest.split(" "):
+            case "name", _:
+                return self._replace(name=rest)
+            case "device", ["cpu" | "cuda"]:
+                return self._replace(device=rest)
+            case "gpu", _:
+                return self._replace(gpu=rest)
+            case "outputs", [count]:
+                return self._replace(outputs=int(count))
+            case "cpu-feature", _:
+                self.cpu_features.append(rest)
+            case "symbol", [name, _, value]:
+                self.symbols[name] = from_postfix(value, list(self.symbols))
+            case "input", [dtype, device, use]:
+                self.inputs.append(InputRule(dtype, device, [], use == "unwritten"))
+            case "dim", [_, lowest, highest, size, stride]:
+                symbols, most = list(self.symbols), None if int(highest) == _NO_LIMIT else int(highest)
+                known = None if size == "?" else from_postfix(size, symbols)
+                self.inputs[-1].dims.append(DimRule(known, from_postfix(stride, symbols), int(lowest), most))
+            case "weight", [use, *name_parts]:
+                self.written[" ".join(name_parts)] = use == "written"
+            case _:
+                raise ValueError(f"the line {f'{key} {rest}'[:80]!r} is not expected")
+        return self

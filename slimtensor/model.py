@@ -5,9 +5,10 @@ from typing import Any, Protocol
 
 from slimtensor.call_spec import CallSpec
 from slimtensor.dtypes import Array
-from slimtensor.errors import InputError
+from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.interop import Arguments, result_maker
 from slimtensor.manifest import Manifest
+from slimtensor.origin import Origin
 from slimtensor.signature import InputSpec
 from slimtensor.tensor import Tensor
 from slimtensor.weights import WeightSource, WeightView, tensors_of
@@ -33,6 +34,7 @@ class Model:
     def __init__(self, runner: Runnable, call_spec: CallSpec) -> None:
         self._runner = runner
         self._call_spec = call_spec
+        self._origin: Origin | None = None  # which load() sets
         self._name = runner.manifest.name
         self._inputs = tuple(rule.spec() for rule in runner.manifest.inputs)
 
@@ -56,6 +58,8 @@ class Model:
         Names, shapes and dtypes are checked first. It waits for running calls, and changes all or none.
         """
         self._runner.update_weights(tensors_of(mapping, dict.fromkeys(self._runner.weight_names()), self._name))
+        if self._origin:
+            self._origin.obstacle = "its weights have been updated"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run with arguments and results nested as in the exported module."""
@@ -86,6 +90,12 @@ class Model:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a reference: unpickling loads the same files again, so state starts afresh."""
+        if self._origin is None:
+            raise UnsupportedError(f"{self._name} cannot be pickled, since load() did not make it")
+        return self._origin.reduce(self._name)
 
     def __repr__(self) -> str:
         return f"<Model {self._name}({', '.join(map(str, self._inputs))}) on {self.device}>"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slimtensor import cuda, devices
 from slimtensor._native import CData, check, ffi, glue, lib, result_of, text_of
@@ -60,11 +61,44 @@ def resolve_shim(context: CData, name: CData) -> CData:
         return ffi.NULL
 
 
+class Source(NamedTuple):
+    pointer: CData  # to a SlimModelSource
+    kept: object  # what that points to
+
+
+def describe_source(
+    manifest: Manifest,
+    library: FileRange | str,
+    device_index: int,
+    resolver: Callable[[str], CData],
+    cubins: Mapping[str, FileRange] | None = None,
+    blob: FileRange | None = None,
+    weights: Mapping[str, Tensor] | None = None,
+    instances: int = 1,
+) -> Source:
+    files, tensors = _named(cubins or {}), _named({name: t.handle for name, t in (weights or {}).items()})
+    fields = {
+        "struct_size": ffi.sizeof("SlimModelSource"),
+        "manifest": ffi.new("char[]", manifest.text().encode()),
+        "instances": instances,
+        "device_index": device_index,
+        "cubins": ffi.new("SlimNamedFile[]", files),
+        "num_cubins": len(files),
+        "blob": blob or (0, 0, 0),
+        "weights": ffi.new("SlimNamedTensor[]", tensors),
+        "num_weights": len(tensors),
+        "resolve": lib.resolve_shim,
+        "resolve_context": ffi.new_handle(resolver),
+        **({"folder": ffi.new("char[]", os.fsencode(library))} if isinstance(library, str) else {"library": library}),
+    }
+    return Source(ffi.new("SlimModelSource*", fields), (fields, files, tensors))
+
+
 class Runner:
     def __init__(
         self,
         manifest: Manifest,
-        library: FileRange,
+        library: FileRange | str,
         instances: int = 1,
         *,
         device: object = None,
@@ -75,28 +109,15 @@ class Runner:
     ) -> None:
         """blob or weights serve a library that holds none. Those tensors are shared, and their shapes trusted.
 
-        fallbacks is called only if the library imports a shim that Python must serve.
+        A str for library is an unpacked folder, which gives all the files. fallbacks is called only if the library
+        imports a shim that Python must serve.
         """
         self.manifest, self.device = manifest, device_for(manifest, device)
         resolver = _Resolver(manifest, self.device, fallbacks)
-        files, tensors = _named(cubins or {}), _named({name: t.handle for name, t in (weights or {}).items()})
-        fields = {
-            "struct_size": ffi.sizeof("SlimModelSource"),
-            "library": library,
-            "manifest": ffi.new("char[]", manifest.text().encode()),
-            "instances": instances,
-            "device_index": devices.parse(self.device)[1],
-            "cubins": ffi.new("SlimNamedFile[]", files),
-            "num_cubins": len(files),
-            "blob": blob or (0, 0, 0),
-            "weights": ffi.new("SlimNamedTensor[]", tensors),
-            "num_weights": len(tensors),
-            "resolve": lib.resolve_shim,
-            "resolve_context": ffi.new_handle(resolver),
-        }
-        source = ffi.new("SlimModelSource*", fields)
+        index = devices.parse(self.device)[1]
+        source = describe_source(manifest, library, index, resolver, cubins, blob, weights, instances)
         created = ffi.new("SlimModel**")
-        status = lib.slim_model_create(source, created)
+        status = lib.slim_model_create(source.pointer, created)
         self._model = ffi.gc(created[0], lib.slim_model_delete)
         self._server = resolver.server
         if resolver.error is not None:

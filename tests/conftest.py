@@ -7,6 +7,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import pytest
 import torch  # noqa: F401 - before the simulator's CUDA runtime is loaded, which torch would take for its own
+from support import Command
 
 import slimtensor as st
 
@@ -41,3 +42,8 @@ def no_leaks(request):
     if has_grown():
         gc.collect()  # slow with torch imported, and needed only where a traceback holds a tensor
     assert not has_grown(), f"tensors and bytes in use on {devices} went from {before} to {in_use(devices)}"
+
+
+@pytest.fixture
+def cli(capsys):
+    return Command(capsys)

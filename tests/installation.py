@@ -30,10 +30,16 @@ def wheel(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def installed(wheel, tmp_path_factory):
-    """installed(code, *args) runs Python outside the checkout, with only the wheel installed, and gives its output."""
+def installed_bin(wheel, tmp_path_factory):
+    """The folder of programs of an environment that has only the wheel installed."""
     folder = tmp_path_factory.mktemp("installed")
     venv.create(folder, symlinks=True)
     python = folder / "bin" / "python"
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-compile", wheel)
-    return lambda code, *args: run(python, "-I", "-c", code, *args, cwd=folder)
+    return python.parent
+
+
+@pytest.fixture(scope="session")
+def installed(installed_bin):
+    """installed(code, *args) runs Python there, outside the checkout, and gives its output."""
+    return lambda code, *args: run(installed_bin / "python", "-I", "-c", code, *args, cwd=installed_bin.parent)

@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import zipfile
 from pathlib import Path
 
 import slimtensor
+from slimtensor.cli import main
 
 FUZZ_SCALE = int(os.environ.get("SLIMTENSOR_FUZZ_SCALE", "1"))  # times the usual number of rounds
 
@@ -39,3 +41,32 @@ def mapped_models():
 
 def open_descriptors():
     return len(os.listdir("/proc/self/fd"))
+
+
+class Command:
+    """The slimtensor command, run in this process. The fixture `cli` gives one."""
+
+    def __init__(self, capture):
+        self._capture = capture
+
+    def run(self, *arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as exit:
+            status = exit.code
+        self.out, self.err = self._capture.readouterr()
+        return status
+
+    def __call__(self, *arguments):
+        assert self.run(*arguments) == 0, self.err
+        return self.out
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json"), parse_constant=lambda word: 1 / 0)
+
+    def error(self, *arguments):
+        """The one line that a failure prints."""
+        assert self.run(*arguments) != 0
+        (line,) = self.err.splitlines()
+        assert line.startswith("slimtensor: error: ")
+        return line

@@ -9,6 +9,7 @@ from slimtensor.errors import UnsupportedError
 from slimtensor.expressions import Expression, evaluate
 from slimtensor.ops import proxy_calls, registry, shim_calls
 from slimtensor.ops.invocation import Expected, Invocation
+from slimtensor.profiling import timed
 
 PROXY = "aoti_torch_proxy_executor_call_function"
 _PROXY_TYPE = "int32_t(void*, int, int, int64_t*, int, AtenTensorHandle*)"
@@ -56,14 +57,16 @@ class Server:
             return [layout[0] for layout in layouts] if all(layouts) else []
 
         def serve(*values: Any) -> None:
-            shim_calls.call(Invocation(name, self._device), kinds, values, expected)
+            with timed(name):
+                shim_calls.call(Invocation(name, self._device), kinds, values, expected)
 
         return self._callback(shim_calls.c_type(kinds), serve)
 
     def _call_node(self, _: CData, index: int, count: int, integers: CData, tensors: int, handles: CData) -> None:
         node = self._fallbacks.nodes[index]
         passed = [integers[i] for i in range(count)], [handles[i] for i in range(tensors)]
-        proxy_calls.call(Invocation(node.target, self._device), node, *passed, self._expected)
+        with timed(node.target):
+            proxy_calls.call(Invocation(node.target, self._device), node, *passed, self._expected)
 
     def _expected(self, buffer: str) -> list[Expected]:
         assumed = self._fallbacks.assumptions.get(buffer)

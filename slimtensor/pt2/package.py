@@ -41,7 +41,7 @@ class PackagedModel(NamedTuple):
 class Package:
     def __init__(self, file: BinaryIO, label: str) -> None:
         self.label = label
-        with self._naming_file():
+        with self.naming_file():
             self.archive = Archive(file)
             self.libraries = {found[1]: found[0] for found in map(_LIBRARY.fullmatch, self.archive.names) if found}
             if not self.libraries:
@@ -54,24 +54,28 @@ class Package:
         self.archive.close()
 
     @contextlib.contextmanager
-    def _naming_file(self) -> Iterator[None]:
+    def naming_file(self) -> Iterator[None]:
         try:
             yield
         except (FormatError, UnsupportedError) as error:
             raise type(error)(f"cannot load {self.label}: {error}") from None
 
-    def model(self, name: str | None) -> PackagedModel:
+    def choose(self, name: str | None) -> str:
         if name is None and (len(self.libraries) == 1 or "model" in self.libraries):
             name = "model" if "model" in self.libraries else next(iter(self.libraries))
         if name is None or name not in self.libraries:
             raise InputError(f"name must be one of the models of {self.label}, {list(self.libraries)}; got {name!r}")
-        with self._naming_file():
+        return name
+
+    def model(self, name: str | None) -> PackagedModel:
+        name = self.choose(name)
+        with self.naming_file():
             return self._read_model(self.libraries[name], name)
 
     def load(self, name: str | None, device: object, weights: WeightSource | None, instances: int) -> Model:
         model = self.model(name)
         device = device_for(model.manifest, device)
-        with self._naming_file():
+        with self.naming_file():
             library, cubins, blob = self.archive.range_of(model.library), self.cubins(model), self.blob(model)
             separate = blob is None and not model.wrapper.holds_weights()
             tensors = self.separate_weights(model, weights, device) if separate else None
@@ -110,9 +114,19 @@ class Package:
     def fallbacks(self, model: PackagedModel) -> Fallbacks:
         from slimtensor.pt2.fallbacks import read_fallbacks
 
-        with self._naming_file():
-            nodes = self._beside(model.library, ".json") if self._files(model, ".wrapper.json") else None
-            return read_fallbacks(model.wrapper, nodes, model.manifest.symbols)
+        with self.naming_file():
+            return read_fallbacks(model.wrapper, self.nodes(model), model.manifest.symbols)
+
+    def nodes(self, model: PackagedModel) -> str | None:
+        return self._beside(model.library, ".json") if self._files(model, ".wrapper.json") else None
+
+    def pickled_names(self, model: PackagedModel) -> set[str]:
+        """The weights that separate_weights() finds in the package. Nothing is unpickled."""
+        configs = self._files(model, "weights_config.json").values()
+        try:
+            return {name for config in configs for name in json.loads(self.archive.read(config))}
+        except (ValueError, TypeError, RecursionError) as error:
+            raise FormatError(f"the weights_config.json of {self.label} cannot be read: {error}") from None
 
     def _beside(self, library: str, suffix: str) -> str:
         return self.archive.read(library.removesuffix(".so") + suffix).decode(errors="replace")

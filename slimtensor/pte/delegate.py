@@ -34,7 +34,7 @@ class Setting(NamedTuple):
             raise DeviceError(f"{self.label} needs {self.device or device}: {error}") from None
 
 
-def _weight(entry: WeightEntry, data: NamedDataMap, device: str) -> Tensor:
+def weight_of(entry: WeightEntry, data: NamedDataMap, device: str) -> Tensor:
     where = f"the weight {entry.name!r}"
     if entry.device_type not in (devices.CPU, devices.CUDA):
         raise FormatError(f"{where} has the device type {entry.device_type}")
@@ -49,26 +49,30 @@ def _weight(entry: WeightEntry, data: NamedDataMap, device: str) -> Tensor:
         raise FormatError(f"{where}: {error}") from None
 
 
-def _library(key: str, data: NamedDataMap) -> memoryview:
+def library_of(payload: Payload, device: str, data: NamedDataMap) -> memoryview:
     """Damaged code would crash, so it is checked against the SHA-256 that ExecuTorch makes its key from."""
     import hashlib  # slow to import, and not needed to open a file
 
+    key = payload.variants[0].key if device == "cpu" else payload.library_for(cuda.compute_capability(device))
     library, digest = data.file_data(key), re.fullmatch(r"([0-9a-f]{64})_so_blob", key)
     if digest and hashlib.sha256(library).hexdigest() != digest[1]:
         raise FormatError(f"the library {key!r} is damaged: it does not have the SHA-256 that its key gives")
     return library
 
 
+def manifest_of(label: str, library: memoryview, device: str, inputs: Sequence[TensorInfo], outputs: int) -> Manifest:
+    checks = LibraryChecks(library)
+    rules = [checks.rule(index, info._replace(device=device)) for index, info in enumerate(inputs)]
+    return Manifest(label, device.partition(":")[0], rules, outputs, {}, {}, [])
+
+
 def load_delegate(
     payload: Payload, device: str, inputs: Sequence[TensorInfo], outputs: int, setting: Setting
 ) -> Runner:
     data = setting.data
-    key = payload.variants[0].key if device == "cpu" else payload.library_for(cuda.compute_capability(device))
-    library = _library(key, data)
-    checks = LibraryChecks(library)
-    rules = [checks.rule(index, info._replace(device=device)) for index, info in enumerate(inputs)]
-    manifest = Manifest(setting.label, device.partition(":")[0], rules, outputs, {}, {}, [])
-    weights: Mapping[str, Tensor] = {entry.name: _weight(entry, data, device) for entry in payload.weights}
+    library = library_of(payload, device, data)
+    manifest = manifest_of(setting.label, library, device, inputs, outputs)
+    weights: Mapping[str, Tensor] = {entry.name: weight_of(entry, data, device) for entry in payload.weights}
     with contextlib.ExitStack() as stack:
         code, blob = stack.enter_context(mapping.file_range(library)), None
         if payload.blob_key is not None and (blob_data := data.file_data(payload.blob_key)):

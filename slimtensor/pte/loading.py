@@ -21,7 +21,7 @@ def _tree(text: str) -> pytree.Tree | None:
     return pytree.parse(text) if text.startswith("[") else None
 
 
-def _call_spec(plan: schema.ExecutionPlan) -> tuple[CallSpec, list[int]]:
+def call_spec_of(plan: schema.ExecutionPlan) -> tuple[CallSpec, list[int]]:
     """With the values that are results. A method's outputs start with the inputs that it changes, which are not."""
     meta = plan.container_meta_type or schema.ContainerMetadata("", "")
     arguments, results = _tree(meta.encoded_inp_str), _tree(meta.encoded_out_str)
@@ -59,21 +59,27 @@ class Loader:
         self.device = None if device is None else str(device)
         self.gpu = next((name for name in (self.device, self.data.device) if name and devices.parse(name)[0]), None)
 
+    def prepare(self, plan: schema.ExecutionPlan) -> str:
+        """Checks that the method is of a kind that runs, and finds its data. Returns what to call it in messages."""
+        label = f"{self.label}:{plan.name}"
+        meta = plan_meta(self.file, plan)
+        if meta.unsupported:
+            needs = ", ".join(meta.unsupported)
+            raise UnsupportedError(f"slimtensor runs AOTI delegates and their copies, but this needs {needs}")
+        kinds = {delegate.device.partition(":")[0] for delegate in meta.delegates}
+        if self.device and kinds and self.device.partition(":")[0] not in kinds:
+            raise DeviceError(f"{label} was compiled for {' and '.join(kinds)}, and cannot run on {self.device}")
+        if self.beside:
+            self.data.search_beside(self.beside, meta.keys)
+        self.data.require(meta.keys, f", which {label} needs; give its .ptd file as weights=")
+        return label
+
     def load(self, name: str | None = None, instances: int = 1) -> Model:
         plan = self.file.method(name)
         label = f"{self.label}:{plan.name}"
         try:
-            meta = plan_meta(self.file, plan)
-            if meta.unsupported:
-                needs = ", ".join(meta.unsupported)
-                raise UnsupportedError(f"slimtensor runs AOTI delegates and their copies, but this needs {needs}")
-            kinds = {delegate.device.partition(":")[0] for delegate in meta.delegates}
-            if self.device and kinds and self.device.partition(":")[0] not in kinds:
-                raise DeviceError(f"{label} was compiled for {' and '.join(kinds)}, and cannot run on {self.device}")
-            if self.beside:
-                self.data.search_beside(self.beside, meta.keys)
-            self.data.require(meta.keys, f", which {label} needs; give its .ptd file as weights=")
-            call_spec, outputs = _call_spec(plan)
+            self.prepare(plan)
+            call_spec, outputs = call_spec_of(plan)
             return Model(Method(self.file, plan, outputs, Setting(label, self.data, self.gpu, instances)), call_spec)
         except (FormatError, UnsupportedError) as error:
             if str(error).startswith("cannot load"):  # as the runner's do

@@ -1,7 +1,7 @@
 """Runs the test cases of a .bpte."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ def _array(value: bundle.Value, where: str) -> Array:
     return host_tensor(info, mapping.as_bytes(tensor.data), where).numpy().copy(order="K")
 
 
-def _report(actual: Any, expected: Array, rtol: float | None, atol: float | None) -> OutputReport:
+def report_output(actual: Any, expected: Array, rtol: float | None, atol: float | None) -> OutputReport:
     actual = np.asarray(actual)
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         problem = f"expected {expected.dtype}{list(expected.shape)}, got {actual.dtype}{list(actual.shape)}"
@@ -62,7 +62,7 @@ def _report(actual: Any, expected: Array, rtol: float | None, atol: float | None
     return OutputReport(not found.mismatches, *found, outside if found.mismatches else None)
 
 
-def _overall(outputs: Iterable[OutputReport]) -> ErrorStats:
+def overall(outputs: Iterable[OutputReport]) -> ErrorStats:
     return verification.combine(Comparison(o.stats, o.elements, o.mismatches) for o in outputs).stats
 
 
@@ -79,11 +79,11 @@ def _run_suite(
         if len(results) != len(case.expected_outputs):
             raise FormatError(f"{where} expects {len(case.expected_outputs)} outputs, but there are {len(results)}")
         outputs = tuple(
-            _report(actual, _array(expected, f"an output of {where}"), rtol, atol)
+            report_output(actual, _array(expected, f"an output of {where}"), rtol, atol)
             for actual, expected in zip(results, case.expected_outputs, strict=True)
         )
         passed = all(output.passed for output in outputs)
-        yield CaseReport(suite.method_name, index, passed, _overall(outputs), outputs)
+        yield CaseReport(suite.method_name, index, passed, overall(outputs), outputs)
 
 
 def verify_bundle(
@@ -94,10 +94,12 @@ def verify_bundle(
     device: object = None,
     rtol: float | None = None,
     atol: float | None = None,
+    on_case: Callable[[CaseReport], object] = lambda case: None,
 ) -> BundleReport:
     """Run the cases of a .bpte in order, all or one method's. This runs native code from the file.
 
     An element passes if |actual - expected| <= atol + rtol * |actual|. The defaults suit each output's dtype.
+    on_case is given each case's report as it ends.
     """
     for name, value in ("rtol", rtol), ("atol", atol):
         if value is not None and not (isinstance(value, (int, float, np.floating)) and 0 <= value < math.inf):
@@ -113,6 +115,8 @@ def verify_bundle(
         tensors = [index for index in plan.inputs if not isinstance(plan.values[index].val, SCALARS)]
         changed = [tensors.index(index) for index in plan.outputs if index in tensors]
         with loader.load(suite.method_name) as model:
-            cases += _run_suite(model, changed, suite, rtol, atol)
-    stats = _overall(output for case in cases for output in case.outputs)
+            for case in _run_suite(model, changed, suite, rtol, atol):
+                on_case(case)
+                cases.append(case)
+    stats = overall(output for case in cases for output in case.outputs)
     return BundleReport(all(case.passed for case in cases), stats, tuple(cases))
