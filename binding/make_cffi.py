@@ -24,7 +24,7 @@ CALLBACKS = """
 extern "Python" const char* find_library(const char* name);
 extern "Python" void* resolve_shim(void* runner, const char* name);
 extern "Python" void collect_name(void* list, const char* name);
-extern "Python" void collect_import(void* dict, const char* shim, bool built_in);
+extern "Python" void collect_import(void* dict, const char* shim, bool built_in, bool is_operator);
 extern "Python" void collect_time(void* dict, const char* shim, int64_t calls, int64_t nanoseconds);
 """
 

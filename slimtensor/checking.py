@@ -11,8 +11,6 @@ from slimtensor.manifest import Manifest
 from slimtensor.ops.server import PROXY, Fallbacks, Server, lacking
 from slimtensor.runner import describe_source
 
-_OPERATOR_PREFIXES = tuple(f"aoti_torch_{p}" for p in ("cpu_", "cuda_", "aten_", "scatter", "index_put", "repeat"))
-
 
 class Verdict(NamedTuple):
     shims: list[str]  # all that it imports
@@ -21,8 +19,8 @@ class Verdict(NamedTuple):
 
 
 @ffi.def_extern()  # type: ignore[untyped-decorator]
-def collect_import(imports: CData, shim: CData, built_in: bool) -> None:
-    ffi.from_handle(imports)[text_of(shim)] = bool(built_in)
+def collect_import(imports: CData, shim: CData, built_in: bool, is_operator: bool) -> None:
+    ffi.from_handle(imports)[text_of(shim)] = built_in, is_operator
 
 
 def check_library(
@@ -33,7 +31,7 @@ def check_library(
     device: object = None,
 ) -> Verdict:
     """library is as for a Runner. A damaged one raises FormatError."""
-    imports: dict[str, bool] = {}
+    imports: dict[str, tuple[bool, bool]] = {}
     problems = []
     # Whatever Python must serve is judged below, so any address does for it: the library is never opened.
     source = describe_source(
@@ -43,8 +41,8 @@ def check_library(
         check(lib.slim_model_check(source.pointer, lib.collect_import, ffi.new_handle(imports)))
     except (UnsupportedError, DeviceError) as error:
         problems.append(str(error))
-    operators = {shim: "native" for shim in imports if shim.startswith(_OPERATOR_PREFIXES)}
-    if foreign := [shim for shim, built_in in imports.items() if not built_in]:
+    operators = {shim: "native" for shim, (_, is_operator) in imports.items() if is_operator}
+    if foreign := [shim for shim, (built_in, _) in imports.items() if not built_in]:
         found = fallbacks()
         server = Server(found, list(manifest.symbols), manifest.device)
         targets = [node.target for node in found.nodes] if PROXY in foreign else []

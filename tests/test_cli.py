@@ -142,7 +142,7 @@ def test_verify_arrays(cli):
 
 def test_verify_a_bundle(cli):
     report = cli.json("verify", sample("aoti.bpte"))
-    assert [(case["method"], case["passed"]) for case in report["cases"]][1:3] == [("pair", True), ("accumulate", True)]
+    assert sorted(case["method"] for case in report["cases"] if case["passed"]) == ["accumulate"] * 2 + ["pair"] * 2
     assert "2 of 2 cases passed" in cli("verify", sample("aoti.bpte"), "--name", "pair")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -130,3 +131,16 @@ def test_dask_workers(installed_bin, installed, tmp_path):
     arguments = EXAMPLES / "dask_batches.py", basic.mlp.path, "batches.npy", "out.npy"
     assert run(installed_bin / "python", *arguments, cwd=tmp_path, env=env, timeout=300) == "6 batches in 2 processes\n"
     assert_close(np.load(tmp_path / "out.npy"), basic.mlp().eager(batches))
+
+
+@pytest.mark.parametrize("page", ["c.md", "cli.md"])
+def test_the_commands_of_the_docs(page, installed_bin, tmp_path):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
+    x = np.eye(1, 128, dtype=np.float32).reshape(8, 16)
+    np.save(tmp_path / "x.npy", x)
+    shutil.copy(basic.mlp.path, tmp_path / "net.pt2")
+    (tmp_path / "main.c").write_text(blocks.get("c", ""))
+    env = {**os.environ, "PATH": f"{installed_bin}{os.pathsep}{os.environ['PATH']}"}
+    printed = run("sh", "-ec", blocks["sh"], cwd=tmp_path, env=env)
+    first = float(printed.split()[-1]) if "c" in blocks else np.load(tmp_path / "out.npz")["output_0"][0, 0]
+    assert first == pytest.approx(basic.mlp().eager(x)[0, 0], abs=1e-5)

@@ -56,8 +56,12 @@ def test_cubins_on_cuda(unpack):
 
 @pytest.mark.parametrize(
     ("file", "make"),
-    [("aoti.pte", pte.pair), ("aoti.bpte", pte.pair), ("aoti.pte", pte.dynamic)]
-    + [pytest.param("cuda.pte", pte.pair, marks=needs_cuda)],
+    [
+        ("aoti.pte", pte.pair),
+        ("aoti.bpte", pte.pair),
+        ("aoti.pte", pte.dynamic),
+        pytest.param("cuda.pte", pte.pair, marks=needs_cuda),
+    ],
 )
 def test_a_method_that_is_one_delegate(unpack, file, make):
     example = pte.method(make)

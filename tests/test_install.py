@@ -15,11 +15,12 @@ def files_under(folder, *patterns):
 
 
 def test_wheel_holds_the_source_the_headers_and_the_binaries_and_nothing_else(wheel):
-    source = {f"slimtensor/{name}" for name in files_under("slimtensor", "*.py", "*.pyi", "py.typed")}
-    headers = {f"slimtensor/include/{name}" for name in files_under("shims/include", "*.h")}
+    source = {f"slimtensor/{name}" for name in files_under("slimtensor", "*.py", "*.pyi", "*.txt", "py.typed")}
+    headers = {f"slimtensor/include/{name}" for name in files_under("shims/include", "*.h", "*.hpp")}
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if ".dist-info/" not in name]
-    assert sorted(names) == sorted(source | headers | BINARIES)
+    cmake = {f"slimtensor/lib/cmake/slimtensor/slimtensor-config{part}.cmake" for part in ("", "-version")}
+    assert sorted(names) == sorted(source | headers | cmake | BINARIES)
     assert "-cp310-abi3-" in wheel.name
 
 

@@ -7,6 +7,15 @@
 
 namespace slim::abi {
 
+// Whether a shim computes something, and does not just make or describe a tensor.
+[[gnu::always_inline]] constexpr bool is_operator(std::string_view name) {
+  return name.starts_with("aoti_torch_cpu_") || name.starts_with("aoti_torch_aten_") ||
+         name.starts_with("aoti_torch_scatter") || name.starts_with("aoti_torch_index_put") ||
+         name.starts_with("aoti_torch_repeat") ||
+         (name.starts_with("aoti_torch_cuda_") && !name.starts_with("aoti_torch_cuda_guard") &&
+          !name.starts_with("aoti_torch_cuda_caching"));
+}
+
 // Lives for the length of an entry point. For one that is no operator it compiles to nothing but a load.
 class OperatorTimer {
  public:
@@ -27,13 +36,6 @@ class OperatorTimer {
   static constinit inline std::atomic<bool> enabled{false};
 
  private:
-  [[gnu::always_inline]] static constexpr bool is_operator(std::string_view name) {
-    return name.starts_with("aoti_torch_cpu_") || name.starts_with("aoti_torch_aten_") ||
-           name.starts_with("aoti_torch_scatter") || name.starts_with("aoti_torch_index_put") ||
-           name.starts_with("aoti_torch_repeat") ||
-           (name.starts_with("aoti_torch_cuda_") && !name.starts_with("aoti_torch_cuda_guard") &&
-            !name.starts_with("aoti_torch_cuda_caching"));
-  }
   // In nanoseconds. For a CUDA shim it first waits for the device.
   [[gnu::cold]] static int64_t now(const char* shim) noexcept;
   [[gnu::cold]] static void record(const char* shim, int64_t start) noexcept;

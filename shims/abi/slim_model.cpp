@@ -109,13 +109,12 @@ AOTITorchError slim_model_open(const char* folder, int32_t instances, int32_t de
   return status != AOTI_TORCH_SUCCESS ? status : slim_model_create(&source, model);
 }
 
-AOTITorchError slim_model_check(const SlimModelSource* source,
-                                void (*visit)(void* context, const char* shim, bool built_in), void* context) {
+AOTITorchError slim_model_check(const SlimModelSource* source, SlimImportVisitor visit, void* context) {
   return guarded([&] {
     std::optional<runner::Folder> folder;
     runner::check_library(source_of(deref(source, "the source"), folder), [&](const char* shim, bool built_in) {
       if (visit != nullptr) {
-        visit(context, shim, built_in);
+        visit(context, shim, built_in, is_operator(shim));
       }
     });
   });

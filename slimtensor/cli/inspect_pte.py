@@ -11,6 +11,7 @@ from slimtensor.pte import delegate, mapping, payload, schema
 from slimtensor.pte.loading import Loader
 from slimtensor.pte.metadata import MethodMeta, describe
 from slimtensor.pte.parts import weights_of
+from slimtensor.pte.tensors import TensorInfo
 from slimtensor.weights import is_by_name
 
 
@@ -40,7 +41,7 @@ def _method(loader: Loader, plan: schema.ExecutionPlan, meta: MethodMeta, cases:
         {name: served for part in verdicts for name, served in part.operators.items()},
         list(dict.fromkeys(problem for part in verdicts for problem in part.problems)),
     )
-    places = [item.device for item in (*meta.delegates, *meta.inputs) if hasattr(item, "device")]
+    places = [item.device for item in meta.delegates] + [x.device for x in meta.inputs if isinstance(x, TensorInfo)]
     return model_report(
         meta.name,
         verdict,

@@ -54,10 +54,10 @@ typedef struct SlimModelSource {
  * caller deletes the model. One that needs operators written in Python is refused, with their names. */
 SLIM_API AOTITorchError slim_model_open(const char* folder, int32_t instances, int32_t device_index, SlimModel** model);
 
+typedef void (*SlimImportVisitor)(void* context, const char* shim, bool built_in, bool is_operator);
 /* Runs none of the library's code. It calls visit(), unless that is null, for each aoti_torch_* function that the
  * library imports, and then fails as a load would before it opens the library. */
-SLIM_API AOTITorchError slim_model_check(const SlimModelSource* source,
-                                         void (*visit)(void* context, const char* shim, bool built_in), void* context);
+SLIM_API AOTITorchError slim_model_check(const SlimModelSource* source, SlimImportVisitor visit, void* context);
 
 /* Loads a compiled library, which runs its code. The caller deletes the model. */
 SLIM_API AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model);
