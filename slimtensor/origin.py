@@ -20,7 +20,7 @@ def _files(paths: list[str]) -> list[str]:
     from slimtensor.folder.format import MANIFEST
 
     with open(os.path.join(paths[0], MANIFEST), errors="replace") as manifest:
-        names = [line.rstrip("\n").split(" ", 3)[-1] for line in manifest if line.startswith("file ")]
+        names = [line.rstrip("\n").split(" ", 4)[-1] for line in manifest if line.startswith("file ")]
     return [os.path.join(paths[0], name) for name in (MANIFEST, *names)] + paths[1:]
 
 

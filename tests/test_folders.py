@@ -138,6 +138,7 @@ def test_a_failure_leaves_nothing(cli, tmp_path, monkeypatch, failure):
         ("manifest.txt", lambda data: data.replace(b" model.so", b" ../model.so"), st.FormatError, "not the name"),
         ("manifest.txt", lambda data: data.replace(b"tensor 0 ", b"tensor 640000 "), st.FormatError, "the weight '"),
         ("model.so", lambda data: data[:-1], st.FormatError, r"model.so has \d+ bytes, and should have"),
+        ("weights.bin", lambda data: data[::-1], st.FormatError, "weights.bin is damaged"),
         ("weights.bin", lambda data: None, st.FormatError, "weights.bin: No such file"),
     ],
 )

@@ -7,6 +7,7 @@
 
 #include "core/copy.h"
 #include "core/pages.h"
+#include "runner/crc32.h"
 
 namespace slim::runner {
 namespace {
@@ -105,12 +106,13 @@ bool Folder::read_line(std::string_view line) {
 void Folder::read_file_line(std::string_view line) {
   const std::string_view role = take_field(line, ' ');
   const int64_t size = parse_integer(take_field(line, ' '));
-  if (role == "python") {
-    return;
-  }
+  const int64_t crc = parse_integer(take_field(line, ' '));
   const FileRange range = open_file(line);
   if (std::cmp_not_equal(range.size, size)) {
     fail(ErrorKind::Format, line, " has ", range.size, " bytes, and should have ", size);
+  }
+  if (crc32_of(range) != crc) {
+    fail(ErrorKind::Format, line, " is damaged: it does not have the CRC-32 that ", kManifest, " gives");
   }
   if (role == "library") {
     library_ = range;
@@ -120,7 +122,7 @@ void Folder::read_file_line(std::string_view line) {
     tensors_ = range;
   } else if (role == "kernel") {
     cubins_.emplace_back(line, range);
-  } else {
+  } else if (role != "python") {
     fail(ErrorKind::Format, kManifest, " gives ", line, " the unknown role '", role, "'");
   }
 }

@@ -7,7 +7,7 @@ namespace slim::runner {
 
 class Folder {
  public:
-  // Reads the manifest and opens the files that it lists. Throws a Format error if one is missing or has changed size.
+  // Reads the manifest and opens the files that it lists. Throws a Format error if one is missing or has changed.
   explicit Folder(const std::string& path);
 
   // Sets the files and the manifest of `source`, which must not outlive this. If it has no resolver, it gets one that

@@ -4,18 +4,17 @@ import math
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 
-from slimtensor import files
+from slimtensor import devices, files
 from slimtensor.checking import Verdict, check_library
 from slimtensor.cli.model_report import model_report
 from slimtensor.cli.output import Report, plain, show, size_text, table, tensor_text
-from slimtensor.errors import DeviceError, InputError, UnsupportedError
+from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.folder.reading import Folder
 from slimtensor.loading import is_folder
 from slimtensor.manifest import Manifest
 from slimtensor.parts import WeightInfo
 from slimtensor.pt2.package import Package
 from slimtensor.pt2.parts import parts_of
-from slimtensor.runner import device_for
 from slimtensor.weights import tensors_of
 
 _MOST_LISTED = 8
@@ -23,10 +22,8 @@ _SERVED = {"native": "", "python": " (in Python)", "missing": " (missing)"}
 
 
 def _compiled(name: str, manifest: Manifest, verdict: Verdict, weights: list[WeightInfo], device: object) -> Report:
-    try:
-        device_for(manifest, device)
-    except DeviceError as error:
-        verdict.problems.extend({str(error)} - set(verdict.problems))
+    if device is not None and devices.parse(device)[0] != devices.parse(manifest.device)[0]:
+        verdict.problems.append(f"it was compiled for {manifest.device}, and cannot run on {device}")
     inputs = [{**plain(rule.spec()), "dtype": rule.dtype} for rule in manifest.inputs]
     isa = [*manifest.cpu_features, *filter(None, [manifest.gpu])]
     return model_report(

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -59,11 +60,15 @@ class _Writer:
     def file(self, role: str | None, name: str) -> Iterator[BinaryIO]:
         if "/" in name:
             raise FormatError(f"{name!r} is not the name of a file in the model's folder")
-        with open(os.path.join(self._folder, _one_line(name)), "xb") as file:
+        with open(os.path.join(self._folder, _one_line(name)), "x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            self.lines += [f"file {role} {file.tell()} {name}"] if role else []
+            file.seek(0)
+            crc = 0
+            while chunk := file.read(_CHUNK):
+                crc = zlib.crc32(chunk, crc)
+            self.lines += [f"file {role} {file.tell()} {crc} {name}"] if role else []
 
     def copy(self, role: str | None, name: str, source: FileRange) -> None:
         with self.file(role, name) as file:
