@@ -7,7 +7,8 @@ find_package(slimtensor 0.1 REQUIRED)
 find_program(NVCC nvcc REQUIRED)
 get_filename_component(toolkit ${NVCC} DIRECTORY)
 find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${toolkit}/../include /usr/local/cuda/include REQUIRED)
-find_library(CUDA_DRIVER NAMES cuda libcuda.so.1 HINTS ${CUDA_INCLUDE_DIR}/.. PATH_SUFFIXES lib/stubs lib64/stubs REQUIRED)
+find_library(CUDA_DRIVER NAMES cuda libcuda.so.1 HINTS ${CUDA_INCLUDE_DIR}/.. ENV LD_LIBRARY_PATH
+  PATH_SUFFIXES lib/stubs lib64/stubs REQUIRED)
 
 # PTX that is not compressed runs on any GPU from sm_75, and on slimtensor's simulator.
 add_custom_command(OUTPUT axpy.fatbin DEPENDS axpy.cu

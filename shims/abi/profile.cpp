@@ -63,7 +63,7 @@ AOTITorchError slim_profile_stop(SlimProfileVisitor visit, void* context) {
     OperatorTimer::enabled.store(false);
     for (const auto& [shim, total] : take_totals(totals())) {
       if (visit != nullptr) {
-        visit(context, shim.data(), total.calls, total.nanoseconds);
+        visit(context, std::string(shim).c_str(), total.calls, total.nanoseconds);
       }
     }
   });

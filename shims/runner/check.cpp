@@ -10,7 +10,8 @@ void check_library(const ModelSource& source, const std::function<void(const cha
   ElfImage image({mapping->data(), mapping->nbytes()});
   for (const ElfImage::Symbol& symbol : image.symbols()) {
     if (!symbol.defined && !symbol.weak && symbol.name.starts_with("aoti_torch_")) {
-      visit(symbol.name.data(), has_shim(symbol.name.data()));
+      const std::string name(symbol.name);
+      visit(name.c_str(), has_shim(name.c_str()));
     }
   }
   const Device device = device_from_codes(static_cast<int32_t>(manifest.device), source.device_index);
