@@ -67,6 +67,7 @@ test: build cudasim
 # The tests of native code, on builds with sanitizers. Python itself is not instrumented, so only the C++ tests can
 # look for leaks and races.
 SANITIZED_TESTS = $(wildcard tests/test_shim*.py tests/test_cpu_*.py tests/test_model_*.py tests/test_weights.py \
+  tests/test_folders.py tests/test_pte_running.py tests/test_cuda_ops*.py \
   tests/test_cuda_copy.py tests/test_cuda_runtime.py tests/test_cuda_models.py)
 sanitize: build cudasim
 	@for kind in address,undefined thread; do folder=build/$${kind%,*}; \

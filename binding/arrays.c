@@ -23,9 +23,17 @@ static int show_bytes(PyObject* self, Buffer* view, int flags) {
   return fill_buffer(view, self, owner->data, owner->nbytes, owner->read_only, flags);
 }
 
+// A release can run Python code, which must not find an exception on its way.
+static void delete_tensor(AtenTensorHandle handle) {
+  PyObject* pending[3];
+  PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
+  slim_tensor_delete(handle);
+  PyErr_Restore(pending[0], pending[1], pending[2]);
+}
+
 static void delete_owner(PyObject* self) {
   PyObject* type = (PyObject*)Py_TYPE(self);
-  slim_tensor_delete(((Owner*)self)->handle);
+  delete_tensor(((Owner*)self)->handle);
   PyObject_Free(self);
   Py_DECREF(type);
 }
@@ -59,7 +67,7 @@ static PyObject* make_array(const SlimResult* result) {
   const SlimTensorInfo* info = &result->info;
   Owner* owner = PyObject_New(Owner, (PyTypeObject*)owner_type);
   if (owner == NULL) {
-    slim_tensor_delete(result->handle);
+    delete_tensor(result->handle);
     return NULL;
   }
   owner->handle = result->handle;
@@ -90,7 +98,7 @@ PyObject* array_of(PyObject* module, PyObject* address) {
   (void)module;
   SlimResult result = {.handle = PyLong_AsVoidPtr(address)};
   if (slim_tensor_info(result.handle, &result.info) != AOTI_TORCH_SUCCESS) {
-    slim_tensor_delete(result.handle);
+    delete_tensor(result.handle);
     PyErr_SetString(PyExc_ValueError, slim_last_error());
     return NULL;
   }
@@ -137,7 +145,7 @@ static PyObject* list_of(const SlimResult* results, Py_ssize_t count) {
   PyObject* list = PyList_New(count);
   for (Py_ssize_t i = 0; i < count; ++i) {
     if (list == NULL) {
-      slim_tensor_delete(results[i].handle);
+      delete_tensor(results[i].handle);
       continue;
     }
     PyObject* item = results[i].handle != NULL ? make_array(&results[i]) : Py_NewRef(Py_None);
@@ -157,7 +165,7 @@ static PyObject* run_with(SlimModel* model, PyObject* arrays, Py_ssize_t count, 
   PyObject* answer = NULL;
   if (held == count) {
     PyThreadState* state = PyEval_SaveThread();
-    const AOTITorchError status = slim_model_run_arrays(model, infos, NULL, count, results, outputs);
+    const AOTITorchError status = slim_model_run_arrays(model, infos, count, results, outputs);
     PyEval_RestoreThread(state);
     answer = status == AOTI_TORCH_SUCCESS ? list_of(results, outputs) : PyLong_FromLong(status);
   } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {

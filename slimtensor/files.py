@@ -48,7 +48,9 @@ def open_source(source: Source) -> tuple[BinaryIO, str]:
     path = os.fsdecode(source)
     mode = os.stat(path).st_mode
     if stat.S_ISDIR(mode):
-        raise FormatError(f"{path} is a directory; give the path of a .pt2 file")
+        raise FormatError(
+            f"{path} is a directory; give the path of a .pt2 or .pte file, or of a folder from `slimtensor unpack`"
+        )
     if not stat.S_ISREG(mode):
         raise FormatError(f"{path} is a pipe or device; read it and pass the bytes")
     return open(path, "rb"), os.path.basename(path)

@@ -17,6 +17,7 @@ class DimRule(NamedTuple):
     stride: Expression
     lowest: int = 0
     highest: int | None = None
+    among: tuple[str, ...] = ()  # for a size that is not known: the symbols of which it must be one
 
     @property
     def label(self) -> str:
@@ -44,6 +45,7 @@ class Manifest(NamedTuple):
     written: dict[str, bool]  # by a weight's name in the library, where it is known whether the model writes it
     cpu_features: list[str]
     gpu: str = ""  # what its kernels were compiled for, such as sm_80
+    checks_itself: bool = False  # its own checks are needed: only they know which dynamic sizes must agree
 
     def text(self) -> str:
         symbols = list(self.symbols)
@@ -51,6 +53,7 @@ class Manifest(NamedTuple):
         lines = [f"slimtensor-manifest {_VERSION}", f"name {name}", f"device {self.device}", f"outputs {self.outputs}"]
         lines += [f"cpu-feature {feature}" for feature in self.cpu_features]
         lines += [f"gpu {self.gpu}"] if self.gpu else []
+        lines += ["checks-itself"] if self.checks_itself else []
         for symbol, value in self.symbols.items():
             source = next((leaf.input for leaf in leaves(value) if isinstance(leaf, Size)), 0)
             lines.append(f"symbol {symbol} {source} {postfix(value, symbols)}")
@@ -60,6 +63,7 @@ class Manifest(NamedTuple):
                 size = "?" if dim.size is None else postfix(dim.size, symbols)
                 highest = _NO_LIMIT if dim.highest is None else dim.highest
                 lines.append(f"dim {dim.label} {dim.lowest} {highest} {size} {postfix(dim.stride, symbols)}")
+                lines += [f"may-be {postfix(symbol, symbols)}" for symbol in dim.among]
         lines += [f"weight {'written' if written else 'unwritten'} {name}" for name, written in self.written.items()]
         return "\n".join(lines) + "\n"
 
@@ -88,6 +92,8 @@ class Manifest(NamedTuple):
                 return self._replace(device=rest)
             case "gpu", _:
                 return self._replace(gpu=rest)
+            case "checks-itself", [""]:
+                return self._replace(checks_itself=True)
             case "outputs", [count]:
                 return self._replace(outputs=int(count))
             case "cpu-feature", _:
@@ -100,6 +106,9 @@ class Manifest(NamedTuple):
                 symbols, most = list(self.symbols), None if int(highest) == _NO_LIMIT else int(highest)
                 known = None if size == "?" else from_postfix(size, symbols)
                 self.inputs[-1].dims.append(DimRule(known, from_postfix(stride, symbols), int(lowest), most))
+            case "may-be", [symbol]:
+                dims = self.inputs[-1].dims
+                dims[-1] = dims[-1]._replace(among=(*dims[-1].among, str(from_postfix(symbol, list(self.symbols)))))
             case "weight", [use, *name_parts]:
                 self.written[" ".join(name_parts)] = use == "written"
             case _:

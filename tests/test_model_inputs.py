@@ -5,7 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from cases import assert_close, basic
+from cases import assert_close, basic, edges
 from hypothesis import given, settings
 from hypothesis import strategies as some
 from support import rezip
@@ -138,3 +138,12 @@ def test_strides_are_inferred_where_the_package_records_only_fixed_ones(tmp_path
     path = rezip(basic.shapes.path, tmp_path / "old.pt2", ".cpp", lambda text: re.sub(rb'.*, "input".*', b"", text))
     with st.load(path) as model:
         assert_close(model(*inputs(4, 7)), basic.shapes().eager(*inputs(4, 7)))
+
+
+def test_sizes_must_agree_where_the_package_records_only_their_bounds(tmp_path):
+    path = rezip(edges.masked.path, tmp_path / "old.pt2", ".cpp", lambda text: re.sub(rb'.*, "input".*', b"", text))
+    x = np.ones((3, 7), np.float32)
+    with st.load(path) as model:
+        assert_close(model(x, x + 1), edges.masked().eager(x, x + 1))
+        with pytest.raises(st.InputError, match=r"input 1 .* dimension 1 equal to one of the dynamic sizes"):
+            model(x, x[:, :5])

@@ -78,14 +78,13 @@ def test_dynamic_shapes_and_dim_order():
                 model(*arrays)
 
 
-def test_the_library_can_check_that_sizes_agree():
-    code = """
-        try:
-            st.load(sys.argv[1], name="dynamic")(np.ones((9, 4, 2, 5)), np.ones((2, 1, 1)))
-        except st.RunError as error:
-            print(error)
-    """
-    assert "expected size" in run_python(code, sample("aoti.pte"), env={"AOTI_RUNTIME_CHECK_INPUTS": "1"})
+@pytest.mark.parametrize(("first", "second"), [(9, 2), (2, 9), (1, 2), (2, 1)])
+def test_dynamic_sizes_must_agree(first, second):
+    with load("dynamic") as model:
+        with pytest.raises(st.InputError, match=f"expected size {second}=={first}"):
+            model(np.ones((first, 4, 2, 5)), np.ones((second, 1, 1)))
+        arrays = np.ones((first, 4, 2, 5), "f4"), np.ones((first, 1, 1), "f4")
+        assert_close(model(*arrays), method(cases.dynamic).eager(*arrays))
 
 
 def test_a_changed_input_reaches_the_caller():

@@ -15,6 +15,7 @@ from support import run_python
 
 import slimtensor as st
 from slimtensor.abi import check, ffi, lib
+from slimtensor.staging import staging
 
 
 @pytest.fixture
@@ -353,3 +354,16 @@ def test_failing_every_cuda_call_in_turn_leaks_no_memory():
             st.empty_cache()
             assert control.live() == before, (name, nth)
     assert failures > 10
+
+
+def test_what_a_killed_writer_left_is_removed_by_the_next(tmp_path):
+    abandoned, other = tmp_path / f".slimtensor-{'0' * 16}", tmp_path / ".slimtensor-notes"
+    (abandoned / "new").mkdir(parents=True)
+    other.mkdir()
+    with staging(str(tmp_path)) as in_use:
+        for folder in tmp_path.iterdir():
+            os.utime(folder, (0, 0))
+        with staging(str(tmp_path)):
+            assert not abandoned.exists()
+            assert os.path.exists(os.path.dirname(in_use))
+    assert list(tmp_path.iterdir()) == [other]

@@ -169,16 +169,12 @@ AOTITorchError slim_model_run(SlimModel* model, const AtenTensorHandle* inputs, 
   });
 }
 
-AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, void* const* data,
-                                     size_t num_inputs, SlimResult* outputs, size_t num_outputs) {
+AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, size_t num_inputs,
+                                     SlimResult* outputs, size_t num_outputs) {
   return guarded([&] {
     const auto given = list_of(inputs, num_inputs, "inputs");
     const auto slots = list_of(outputs, num_outputs, "outputs");
-    const auto input = [&](size_t i) {
-      SlimTensorInfo info = given[i];
-      info.data = data != nullptr ? data[i] : info.data;
-      return tensor_of(info);
-    };
+    const auto input = [&](size_t i) { return tensor_of(given[i]); };
     run(model_of(model), num_inputs, input, num_outputs, true, [&](size_t i, AtenTensorHandle handle) {
       slots[i] = {handle, handle != nullptr ? info_of(handle->tensor) : SlimTensorInfo{}};
     });

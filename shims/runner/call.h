@@ -12,6 +12,7 @@
 
 namespace slim::runner {
 
+class OwnChecks;
 class WeightLoader;
 
 // What a model's imports need to know of it.
@@ -38,6 +39,8 @@ class Call {
   static std::ostream& error_stream();
 
   std::span<const int64_t> symbols() const { return symbols_; }
+  const OwnChecks* own_checks() const { return own_checks_; }
+  void set_own_checks(const OwnChecks* checks) { own_checks_ = checks; }
   int threads() const { return threads_; }
   const Surroundings& surroundings() const { return surroundings_; }
   static WeightLoader* loader() { return current_ != nullptr ? current_->surroundings_.loader : nullptr; }
@@ -53,6 +56,7 @@ class Call {
   Call* outer_;
   const Surroundings& surroundings_;
   std::span<const int64_t> symbols_;
+  const OwnChecks* own_checks_ = nullptr;
   int threads_;
   uint64_t errors_before_;
   std::optional<std::string> failure_;

@@ -6,6 +6,7 @@
 #include "core/packed.h"
 #include "runner/check.h"
 #include "runner/cpu_features.h"
+#include "runner/own_checks.h"
 
 namespace slim::runner {
 namespace {
@@ -48,7 +49,7 @@ Container::Container(const ModelSource& source, const Manifest& manifest, Device
     : device_(device), backend_(backend_for(device.type)), instances_(source.instances) {
   const StorageRef mapping = map_range(source.library);
   require_cpu_features(manifest.cpu_features);
-  library_.emplace(*mapping, device, source.resolve);
+  library_ = std::make_unique<Library>(*mapping, device, source.resolve);
   read_kernels(source, manifest);
   load_weights(source.library, mapping, [&] {
     Call call(surroundings_);
@@ -217,7 +218,8 @@ void Container::run(const CheckedInputs& checked, std::span<AtenTensorHandle> in
     }
     ContainerApi::Run* run = instances_ == 1 ? api().run_alone : api().run;
     Call call(surroundings_, checked.symbols());
-    call.finish(run(handle_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, nullptr));
+    const OwnChecks checks(checked, inputs, call);
+    checks.finish(run(handle_.get(), inputs.data(), inputs.size(), outputs.data(), outputs.size(), stream, nullptr));
   };
   backend_.run_model(device_.index, checked.tensors(), std::cref(body));
 }

@@ -67,7 +67,7 @@ class Container {
   bool stateful_ = false;
   void* last_stream_ = nullptr;  // of a stateful model
   Surroundings surroundings_;
-  std::optional<Library> library_;
+  std::unique_ptr<Library> library_;
   std::vector<Weight> loaded_;  // until they have their names
   Weights weights_;
   std::vector<Replacement> abandoned_;

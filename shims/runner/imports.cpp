@@ -9,6 +9,7 @@
 #include "core/handle.h"
 #include "cpu/parallel.h"
 #include "runner/call.h"
+#include "runner/own_checks.h"
 #include "runner/regions.h"
 #include "runner/thread_exit.h"
 #include "runner/weight_loader.h"
@@ -84,6 +85,8 @@ const void* replacement_for(std::string_view name) {
       {"aoti_torch_create_tensor_from_blob_v2", address_of(create_weight)},
       {"aoti_torch_new_tensor_handle", address_of(copy_handle)},
       {"aoti_torch_delete_tensor_object", address_of(drop_handle)},
+      {"aoti_torch_get_sizes", address_of(OwnChecks::get_sizes)},
+      {"getenv", address_of(OwnChecks::get_variable)},
       {"aoti_torch_check", address_of(regions::check)},
       {"GOMP_parallel", address_of(regions::parallel)},
       {"GOMP_barrier", address_of(regions::barrier)},

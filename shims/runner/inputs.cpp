@@ -74,6 +74,10 @@ void CheckedInputs::check_sizes(size_t index) const {
       }
       refuse(index, condition);
     }
+    const auto matches = [&](const Expression& choice) { return choice.evaluate(given_, symbols_) == size; };
+    if (!dim.among.empty() && std::ranges::none_of(dim.among, matches)) {
+      refuse(index, concat(" with dimension ", d, " equal to one of the dynamic sizes before it"));
+    }
     if (size < dim.lowest || size > dim.highest) {
       refuse(index,
              concat(" with ", dim.label == "?" ? concat("dimension ", d) : dim.label,

@@ -12,6 +12,7 @@ class CheckedInputs {
 
   // What to give the model: the caller's own tensors, or copies in the layout that the model expects.
   std::span<const SlimTensor> tensors() const { return replaced_.empty() ? given_ : replaced_; }
+  const Manifest& manifest() const { return manifest_; }
   std::span<const int64_t> symbols() const { return symbols_; }
   // After a run, passes its changes to the copies on to the caller's tensors.
   void write_back() const;

@@ -60,6 +60,8 @@ void Manifest::read_line(std::string_view line) {
     cpu_features.emplace_back(line);
   } else if (key == "gpu") {
     gpu = line;
+  } else if (key == "checks-itself") {
+    checks_itself = true;
   } else if (key == "symbol") {
     const std::string_view symbol = take_field(line, ' ');
     const int64_t input = parse_integer(take_field(line, ' '));
@@ -70,6 +72,8 @@ void Manifest::read_line(std::string_view line) {
     inputs.push_back({dtype, type, take_choice(line, "any", "unwritten"), {}});
   } else if (key == "dim" && !inputs.empty() && inputs.back().dims.size() < kMaxRank) {
     inputs.back().dims.push_back(read_dim(line));
+  } else if (key == "may-be" && !inputs.empty() && !inputs.back().dims.empty()) {
+    inputs.back().dims.back().among.emplace_back(line);
   } else if (key == "outputs") {
     outputs = parse_integer(line);
   } else if (key == "weight") {
@@ -93,6 +97,9 @@ void Manifest::validate() const {
     for (const DimRule& dim : input.dims) {
       dim.size.validate(ranks, symbols.size());
       dim.stride.validate(ranks, symbols.size());
+      for (const Expression& choice : dim.among) {
+        choice.validate(ranks, symbols.size());
+      }
     }
   }
 }

@@ -14,6 +14,7 @@ struct DimRule {
   int64_t lowest, highest;
   Expression size;  // empty if only the bounds are known
   Expression stride;
+  std::vector<Expression> among;  // if there are any, the size is one of them
 };
 
 struct InputRule {
@@ -43,6 +44,7 @@ struct Manifest {
   std::vector<SymbolRule> symbols;
   std::vector<InputRule> inputs;
   int64_t outputs = 0;
+  bool checks_itself = false;
   // For the weights of which it is known: whether the model writes it. Of the rest, buffers are taken to be written.
   std::map<std::string, bool, std::less<>> written;
 

@@ -17,6 +17,7 @@ from slimtensor.expressions import Expression, postfix
 from slimtensor.files import FileRange
 from slimtensor.folder import format
 from slimtensor.parts import Parts, SeparateWeight
+from slimtensor.staging import staging
 
 _CHUNK = 8 << 20
 _ALIGNMENT = 64
@@ -35,14 +36,11 @@ def _staging(target: str) -> Iterator[str]:
     parent = os.path.dirname(target)
     while not os.path.exists(parent):
         parent = os.path.dirname(parent)
-    staged = os.path.join(parent, f".slimtensor-{os.urandom(8).hex()}")
-    try:
+    with staging(parent) as staged:
         os.mkdir(staged)
         yield staged
         os.makedirs(os.path.dirname(target), exist_ok=True)
         os.rename(staged, target)  # which the system refuses if the target has gained a file
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
 
 
 def _one_line(name: str) -> str:

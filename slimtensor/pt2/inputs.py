@@ -27,6 +27,7 @@ class _Input:
         self.index, self.dtype = index, dtype[1]
         self.device = None if not device else "cpu" if device[1] == "0" else "cuda"
         self.sizes: dict[int, Expression] = {}
+        self.among: dict[int, tuple[str, ...]] = {}
         self.strides: dict[int, Expression] = {}
         for value, which, dim in _FIXED.findall(check):
             (self.sizes if which == "size" else self.strides)[int(dim)] = int(value)
@@ -62,7 +63,7 @@ class _Input:
                 if lowest == value_at(size or "any", 2):
                     lowest = value_at(size or "any", 1) or 1
                 lowest = max(lowest, 1)  # kernels may divide by it
-            rules.append(DimRule(size, self.strides[dim], lowest, highest))
+            rules.append(DimRule(size, self.strides[dim], lowest, highest, self.among.get(dim, ())))
         return rules
 
 
@@ -110,8 +111,8 @@ def _read_symbols(body: str, inputs: Mapping[str, _Input]) -> tuple[dict[str, Ex
 def _name_sizes(inputs: list[_Input], symbols: Mapping[str, Expression], by_bounds: bool) -> None:
     """Name the sizes that define a symbol.
 
-    Older packages record no other use of one. There, a dynamic size that defines none must come from one, and if
-    just one has its bounds, that is it.
+    Older packages record no other use of one. There, a dynamic size that defines none must come from one that has
+    its bounds.
     """
     direct = {name: value for name, value in symbols.items() if isinstance(value, Size)}
     for name, size in direct.items():
@@ -123,3 +124,5 @@ def _name_sizes(inputs: list[_Input], symbols: Mapping[str, Expression], by_boun
             alike = [n for n, size in direct.items() if inputs[size.input].bounds_of(size.dim) == given.bounds_of(dim)]
             if len(alike) == 1:
                 given.sizes[dim] = alike[0]
+            else:
+                given.among[dim] = tuple(alike)

@@ -63,7 +63,8 @@ def library_of(payload: Payload, device: str, data: NamedDataMap) -> memoryview:
 def manifest_of(label: str, library: memoryview, device: str, inputs: Sequence[TensorInfo], outputs: int) -> Manifest:
     checks = LibraryChecks(library)
     rules = [checks.rule(index, info._replace(device=device)) for index, info in enumerate(inputs)]
-    return Manifest(label, device.partition(":")[0], rules, outputs, {}, {}, [])
+    dynamic = any(dim.size is None for rule in rules for dim in rule.dims)
+    return Manifest(label, device.partition(":")[0], rules, outputs, {}, {}, [], checks_itself=dynamic)
 
 
 def load_delegate(

@@ -1,7 +1,8 @@
 """The rules for a delegate's inputs.
 
 A program gives only upper bounds for a dynamic tensor. Which of its sizes vary is read from the library, where the
-messages of Inductor's optional input checks name each one. Nothing tells which of those must agree.
+messages of Inductor's optional input checks name each one. Nothing tells which of those must agree, so the runner
+turns those checks on.
 """
 
 import re

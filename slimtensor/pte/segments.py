@@ -12,6 +12,7 @@ from slimtensor.errors import FormatError, InputError
 from slimtensor.pte import mapping
 from slimtensor.pte.flatbuffer import Data, Root
 from slimtensor.pte.schema import DataSegment
+from slimtensor.staging import staging
 
 
 def aligned(size: int, alignment: int) -> int:
@@ -65,20 +66,16 @@ class Serialized:
         target = os.path.realpath(path)
         if os.path.exists(target) and not os.path.isfile(target):
             raise InputError(f"{os.fsdecode(path)} is not a regular file; use write_to() for a pipe or device")
-        partial = os.path.join(os.path.dirname(target), f".slimtensor-{os.urandom(8).hex()}")
         try:
-            with open(partial, "xb") as file:
+            with staging(os.path.dirname(target)) as partial, open(partial, "xb") as file:
                 with contextlib.suppress(FileNotFoundError):
                     os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
                 self._write(file, sparse=True)
                 file.truncate(self._size)
                 os.fsync(file.fileno())
-            os.replace(partial, target)
-        except BaseException as error:
-            with contextlib.suppress(OSError):
-                os.unlink(partial)
-            if isinstance(error, OSError) and error.filename == partial:
-                error.filename = os.fsdecode(path)
+                os.replace(partial, target)
+        except OSError as error:
+            error.filename = error.filename and os.fsdecode(path)
             raise
 
 

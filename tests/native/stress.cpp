@@ -66,7 +66,7 @@ AOTITorchError call(SlimModel* model, int32_t first_id, float* result) {
   }
   const SlimTensorInfo input{ids, &kIds, nullptr, 0, 1, aoti_torch_dtype_int32(), 0, -1, false, false, 0};
   SlimResult output{};
-  const AOTITorchError status = slim_model_run_arrays(model, &input, nullptr, 1, &output, 1);
+  const AOTITorchError status = slim_model_run_arrays(model, &input, 1, &output, 1);
   if (status == AOTI_TORCH_SUCCESS) {
     memcpy(result, output.info.data, kWidth * sizeof(float));
     aoti_torch_delete_tensor_object(output.handle);

@@ -100,10 +100,9 @@ typedef struct SlimResult {
   SlimTensorInfo info;
 } SlimResult;
 
-/* The same for plain arrays, with results in host memory. Unless `data` is null, data[i] replaces inputs[i].data,
- * so that one description serves many calls. */
-SLIM_API AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, void* const* data,
-                                              size_t num_inputs, SlimResult* outputs, size_t num_outputs);
+/* The same for plain arrays, with results in host memory. */
+SLIM_API AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, size_t num_inputs,
+                                              SlimResult* outputs, size_t num_outputs);
 
 /* For a function that `resolve` gave, while a model calls it: writes up to `room` values of that call's dynamic
  * sizes, in the order of the manifest's symbols, and returns how many it wrote. */
