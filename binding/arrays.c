@@ -43,8 +43,9 @@ PyObject* use_numpy(PyObject* module, PyObject* args) {
   static PyType_Slot slots[] = {{Py_bf_getbuffer, (void*)show_bytes}, {Py_tp_dealloc, (void*)delete_owner}, {0, NULL}};
   static PyType_Spec spec = {"slimtensor._glue.Owner", sizeof(Owner), 0,
                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-  if (!PyArg_ParseTuple(args, "OOO", &array_type, &code_of, &dtype_of) ||
-      (owner_type = PyType_FromSpec(&spec)) == NULL || (dtype_name = PyUnicode_InternFromString("dtype")) == NULL) {
+  owner_type = PyType_FromSpec(&spec);
+  dtype_name = owner_type != NULL ? PyUnicode_InternFromString("dtype") : NULL;
+  if (dtype_name == NULL || !PyArg_ParseTuple(args, "OOO", &array_type, &code_of, &dtype_of)) {
     return NULL;
   }
   Py_INCREF(args);  // which keeps the three
@@ -54,7 +55,8 @@ PyObject* use_numpy(PyObject* module, PyObject* args) {
 static PyObject* tuple_of(const int64_t* values, int32_t count, int64_t factor) {
   PyObject* tuple = PyTuple_New(count);
   for (int32_t i = 0; tuple != NULL && i < count; ++i) {
-    PyObject* item = PyLong_FromLongLong((long long)((uint64_t)values[i] * factor));
+    const uint64_t scaled = (uint64_t)values[i] * factor;  // the stride of a size of 1 may be anything
+    PyObject* item = PyLong_FromLongLong((long long)scaled);
     if (item == NULL || PyTuple_SetItem(tuple, i, item) < 0) {
       Py_CLEAR(tuple);
     }

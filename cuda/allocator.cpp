@@ -50,7 +50,8 @@ void* CudaAllocator::allocate(size_t nbytes, int index) {
   synchronize_device(pinned_ ? -1 : index);  // which ends the holds
   release_idle_segments();
   void* data = take(home, size);
-  if (data == nullptr && (data = grow(home, size)) == nullptr) {
+  data = data != nullptr ? data : grow(home, size);
+  if (data == nullptr) {
     fail(ErrorKind::OutOfMemory, pinned_ ? std::string("pinned host memory") : concat("cuda:", index),
          " has no room for ", nbytes, " more bytes; slimtensor's tensors use ",
          stats(home.stream.device).allocated_bytes, " there");

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,20 @@ from slimtensor import _memory, cuda
 from slimtensor.dtypes import Array
 from slimtensor.errors import InputError
 from slimtensor.signature import InputSpec
-from slimtensor.tensor import Tensor, asarray
+from slimtensor.tensor import DLPACK_GPU_MEMORY, Tensor, asarray
 
 
 def is_array(value: object) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def _export(library: Any, like: Any, tensor: Tensor) -> Any:
+    """On the host or on a GPU as the caller's array is: its library may not have the other."""
+    kind, index = like.__dlpack_device__()
+    on_gpu = kind in DLPACK_GPU_MEMORY
+    if on_gpu == (tensor.device == "cpu"):
+        tensor = tensor.to(f"cuda:{index}" if on_gpu else "cpu")
+    return library.from_dlpack(tensor)
 
 
 def result_maker(inputs: Sequence[object]) -> Callable[[Tensor], Any]:
@@ -25,7 +35,7 @@ def result_maker(inputs: Sequence[object]) -> Callable[[Tensor], Any]:
     for name, array_type in (("torch", "Tensor"), ("cupy", "ndarray")):
         library = sys.modules.get(name)
         if library is not None and isinstance(first, getattr(library, array_type)):
-            return library.from_dlpack  # type: ignore[no-any-return]
+            return partial(_export, library, first)
     return Tensor.numpy
 
 

@@ -14,7 +14,7 @@ from slimtensor.dtypes import Array, DType
 from slimtensor.errors import InputError
 
 _DLPACK_DEVICES = {devices.CPU: 1, devices.CUDA: 2}
-_DLPACK_GPU_MEMORY = (2, 13)  # plain and managed
+DLPACK_GPU_MEMORY = (2, 13)  # plain and managed
 
 
 class Tensor(glue.BufferExporter):
@@ -296,7 +296,7 @@ def _capsule_of(producer: Any) -> object:
             return producer.__dlpack__(**stream)
 
     kind, index = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (None, 0)
-    if kind not in _DLPACK_GPU_MEMORY:
+    if kind not in DLPACK_GPU_MEMORY:
         return ask()
     with cuda.device(index):  # torch and CuPy export only from their current device
         return ask(stream=cuda.current_stream().exchanged)

@@ -27,6 +27,12 @@ def test_on_each_device_and_a_stream_of_its_own(case, device):
                 assert_close(result.numpy(), example.eager(x))
 
 
+def test_a_torch_tensor_on_the_host_gets_its_results_there():
+    example = cuda.mlp()
+    with st.load(cuda.mlp.path) as model:
+        assert_close(model(*example.args).numpy(), example.eager(*example.arrays()))
+
+
 def test_misaligned_and_strided_gpu_inputs_are_copied():
     ids = st.asarray(np.arange(16)).to("cuda")
     with st.load(cuda.lookup.path) as model:

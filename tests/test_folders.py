@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from cases import assert_close, basic, cuda, packaging, pte, to_numpy
 from gpu import needs_cuda
-from support import open_descriptors, rezip, run_python
+from support import FUZZ_SCALE, open_descriptors, rezip, run_python
 
 import slimtensor as st
 from slimtensor.abi import check, ffi, lib
@@ -155,7 +155,7 @@ def test_damage_is_named(unpack, load, name, edit, error, message):
 def test_changed_bytes_give_a_model_or_an_error(unpack, name):
     path, draw, refused = unpack(packaging.pickled.path) / name, random.Random(0), 0
     original = path.read_bytes()
-    for _ in range(150):
+    for _ in range(150 * FUZZ_SCALE):
         at = draw.randrange(len(original))
         path.write_bytes(original[:at] + draw.choice([b"", b" ", b"\n", b"-", b"9" * 20, b"\xff"]) + original[at + 1 :])
         for load in st.load, open_from_c:

@@ -19,7 +19,7 @@ from executorch.exir._serialize._cord import Cord
 from executorch.extension.flat_tensor.serialize.serialize import FlatTensorSerializer
 from hypothesis import given, settings
 from hypothesis import strategies as some
-from support import open_descriptors, run_python
+from support import FUZZ_SCALE, open_descriptors, run_python
 
 import slimtensor as st
 from slimtensor import pte
@@ -286,7 +286,7 @@ def small_bundle():
 def test_corruption_is_reported_or_harmless(name):
     original = small_bundle() if name == "bundle" else sample(name).read_bytes()
 
-    @settings(max_examples=250)
+    @settings(max_examples=250 * FUZZ_SCALE)
     @given(some.integers(0, len(original) - 4), some.binary(min_size=1, max_size=4) | some.just(b"\xff\xff\xff\x7f"))
     def corrupt(at, patch):
         try:

@@ -71,7 +71,7 @@ int load_cubin(void** module, const char* path) {
     return kFileNotFound;
   }
   const void* load = backend_for(DeviceType::CUDA).find_symbol("cuModuleLoadData");
-  return reinterpret_cast<int (*)(void**, const void*)>(load)(module, cubin->second.data());
+  return reinterpret_cast<int (*)(void**, const void*)>(const_cast<void*>(load))(module, cubin->second.data());
 }
 
 template <class Function>
