@@ -1,7 +1,6 @@
 """How slimtensor's time and memory grow at ten times the batch or the sequence, beside the arithmetic."""
 
 from contextlib import ExitStack
-from statistics import median
 
 import slimtensor as st
 from bench.harness import Options, Worker, progress, time_calls
@@ -16,7 +15,7 @@ CASES = [
     ("minilm", (6, 48), (6, 480)),
     ("distilgpt2", (1, 8), (1, 80)),
 ]
-ROUNDS = 3
+ROUNDS = 5
 SLACK = 1.1  # for noise, and for the allocator's rounding
 
 
@@ -30,7 +29,7 @@ def run(options: Options, report: Report) -> None:
             for tokens, worker in workers.items():
                 memory = worker.ask("working_memory"), worker.ask("memory")[0]
                 (trace,) = worker.ask("trace", timer, str(st.library_path()), 0)
-                found[tokens] = sum(shape.operations() for shape, _ in trace), median(times[tokens]), *memory
+                found[tokens] = sum(shape.operations() for shape, _ in trace), min(times[tokens]), *memory
         arithmetic, *costs = (after / before for before, after in zip(found[usual], found[large], strict=True))
         worst = max(worst, max(costs) / arithmetic)
         tokens_cell = " → ".join("×".join(map(str, tokens)) for tokens in workers)

@@ -52,9 +52,10 @@ inline void delete_handle(AtenTensorHandle handle) noexcept {
   if (cache == nullptr || handle == nullptr || !handle->tensor.is_plain() || cache->handles.empty()) [[unlikely]] {
     return nullptr;
   }
+  StorageRef storage = handle->tensor.storage();  // before any store
   void* memory = cache->handles.take(sizeof(AtenTensorOpaque));
   cache->count_handles(kCpu, 1);
-  return new (memory) AtenTensorOpaque{{handle->tensor, Dims::Unspilled()}};
+  return new (memory) AtenTensorOpaque{{std::move(storage), handle->tensor, Dims::Unspilled()}};
 }
 
 [[gnu::always_inline]] inline bool delete_handle_quickly(AtenTensorHandle handle) noexcept {

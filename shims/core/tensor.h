@@ -14,8 +14,9 @@ class SlimTensor {
   SlimTensor() = default;  // undefined: it has no storage
   // A view of `storage`, checked against its size. `offset` is in elements.
   SlimTensor(StorageRef storage, DType dtype, IntSpan sizes, IntSpan strides, int64_t offset);
-  SlimTensor(const SlimTensor& other, Dims::Unspilled tag) noexcept
-      : storage_(other.storage_),
+  // A copy of `other`, given a new reference to its storage.
+  SlimTensor(StorageRef&& storage, const SlimTensor& other, Dims::Unspilled tag) noexcept
+      : storage_(std::move(storage)),
         sizes_(other.sizes_, tag),
         strides_(other.strides_, tag),
         offset_(other.offset_),
