@@ -20,6 +20,7 @@ from test_weights import write_safetensors
 import slimtensor as st
 from slimtensor import safetensors
 from slimtensor._native import lib, result_of
+from slimtensor.pt2.archive import Archive
 from slimtensor.pt2.package import Package
 
 
@@ -243,3 +244,15 @@ def test_fuzzed_safetensors_raise_only_our_errors(tmp_path):
     data = write_safetensors(path, {"a": np.ones((2, 3), np.float32), "b": np.ones(0, np.float32)}).read_bytes()
     assert json.loads(data[8:-24])["a"]["shape"] == [2, 3]
     count_refusals(safetensors.read, path, (damaged(rng, data) for _ in range(300 * FUZZ_SCALE)))
+
+
+def test_zip64_and_a_comment(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 100)  # so that sizes, offsets and the end record take their wide form
+    for compression in zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED:
+        path = rezip(basic.mlp.path, tmp_path / "wide.pt2", compression=compression)
+        with zipfile.ZipFile(path, "a") as theirs:
+            theirs.comment = b"a comment"
+        assert b"PK\6\6" in path.read_bytes()[-200:]
+        with path.open("rb") as file, zipfile.ZipFile(path) as theirs:
+            ours = Archive(file)
+            assert {name: ours.read(name) for name in ours.names} == {n: theirs.read(n) for n in theirs.namelist()}

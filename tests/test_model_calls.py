@@ -20,6 +20,16 @@ def test_results_are_those_of_eager_mode(case):
             assert_close(model(*example.arrays()), example.eager(*example.arrays()), 1e-3)
 
 
+def test_the_first_call_packs_nothing_and_gives_the_same_bits():
+    ids = np.arange(7)
+    with st.load(basic.lookup.path) as model:
+        before = st.memory_stats().allocated_bytes
+        first = model(ids).copy()
+        assert st.memory_stats().allocated_bytes == before
+        np.testing.assert_array_equal(model(ids), first)
+        assert st.memory_stats().allocated_bytes > before
+
+
 def test_nesting_is_that_of_the_module():
     example = basic.nested()
     args, kwargs = example.arrays(), to_numpy(example.kwargs)

@@ -4,6 +4,7 @@
 // kept only for storage that the runner has shown is never written, by giving it a PackedCopies.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -21,6 +22,8 @@ class PackedCopies {
   explicit PackedCopies(bool file_backed) : file_backed_(file_backed) {}
 
   const std::byte* get(const SlimTensor& weight, IntSpan format, size_t nbytes, const Fill& fill);
+  // False at the first use of a weight in a file, so that a process that makes one call packs and holds nothing.
+  bool repays() { return !file_backed_ || used_.exchange(true, std::memory_order_relaxed); }
 
  private:
   struct Entry {
@@ -30,6 +33,7 @@ class PackedCopies {
     StorageRef packed;
   };
   bool file_backed_;
+  std::atomic<bool> used_{false};
   std::mutex mutex_;
   std::vector<Entry> entries_;
 };

@@ -84,7 +84,7 @@ class Worker {
   void choose_slices(int64_t rows) {
     const int64_t step_bytes = kernels_.panel * kernels_.step_depth * kernels_.item_size;
     const int64_t tiles = ceil_div<int64_t>(rows, kTileRows);
-    const int64_t most = b_.packed ? std::min(tiles * kSliceBytesPerTile / step_bytes, kSliceSteps) : kSliceSteps;
+    const int64_t most = b_.weight ? std::min(tiles * kSliceBytesPerTile / step_bytes, kSliceSteps) : kSliceSteps;
     const int64_t steps = a_.segment_length / kernels_.step_depth;
     slice_length_ = even_part(steps, most) * kernels_.step_depth;
     slice_segments_ = even_part(std::ssize(a_.segments), std::max<int64_t>(most / steps, 1));
@@ -208,7 +208,7 @@ GemmColumns GemmColumns::packed_once(const Kernels& kernels, const SlimTensor& w
   };
   const Dims format{kernels.panel, kernels.step_depth, batches, depth, columns};
   const std::byte* packed = packed_copy(weight, format, batches * batch_bytes, std::cref(fill));
-  return {packed, batches, depth, columns, batch_bytes, 0, 0, true};
+  return {packed, batches, depth, columns, batch_bytes, 0, 0, true, true};
 }
 
 Epilogue GemmOutput::at(int64_t batch, int64_t row, int64_t column_bytes) const {
@@ -243,11 +243,11 @@ void gemm(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const
                           static_cast<double>(b.depth * panels * kernels.panel);
   const int threads = threads_for(products);
   const int64_t parts = parts_per_batch(b.batches, threads);
-  const int64_t row_parts = best_row_parts(rows, panels, parts, b.packed);
+  const int64_t row_parts = best_row_parts(rows, panels, parts, b.weight);
   const int64_t panel_parts = parts / row_parts;
-  // Every block packs `b` again unless it is packed already, so then the blocks are as tall as can be.
+  // Every block packs `b` again unless it is a packed weight, so then the blocks are as tall as can be.
   const int64_t fitting = l2_cache_size() / 3 / (b.depth * item_size(kernels.lhs_dtype));
-  const int64_t most_rows = b.packed ? std::clamp(fitting, kLeastBlockRows, kMostBlockRows) : kMostBlockRows;
+  const int64_t most_rows = b.weight ? std::clamp(fitting, kLeastBlockRows, kMostBlockRows) : kMostBlockRows;
   const int64_t part_blocks = ceil_div(ceil_div(rows, row_parts), most_rows);
   const int64_t part_panels = ceil_div(panels, panel_parts);
 

@@ -25,6 +25,7 @@ struct GemmColumns {
   int64_t batches, depth, columns;
   int64_t batch_stride, depth_stride, column_stride;  // in bytes
   bool packed = false;
+  bool weight = false;  // cut into the blocks and slices of a packed one, which fix the order of the sums
 
   // `matrices` has rank 2 or 3, and outlives the result.
   static GemmColumns of(const SlimTensor& matrices);

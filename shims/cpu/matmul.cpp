@@ -83,7 +83,10 @@ void float_matmul(const ops::Matmul& op, const Fusion& fusion) {
     gemv(kernels, a.bytes(), batch_stride(a), b, out);
     return;
   }
-  if (is_constant(op.b)) {
+  // With few rows, making the copy costs several times the product, so it waits for a second use.
+  constexpr int64_t kManyRows = 128;
+  b.weight = is_constant(op.b);
+  if (b.weight && (op.b.storage()->packed_copies()->repays() || rows > kManyRows || is_blocked(op.b))) {
     const int64_t batches = b.batches;
     const bool shared = b.batch_stride == 0;
     SlimTensor weight = shared && batches > 1 ? select(op.b, 0, 0) : op.b;

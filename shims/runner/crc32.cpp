@@ -5,7 +5,6 @@
 #endif
 
 #include <array>
-#include <cerrno>
 #include <cstring>
 #include <span>
 
@@ -19,7 +18,7 @@ namespace {
 // A remainder is a polynomial over GF(2) whose highest bit is its constant term.
 constexpr uint32_t kPolynomial = 0xedb88320;
 constexpr uint32_t kOne = 0x80000000;
-constexpr uint64_t kChunk = 256 << 10;  // stays in the L2 cache between the read and the sum
+constexpr uint64_t kChunk = 4 << 20;  // mapped at a time
 
 constexpr uint32_t times_x(uint32_t value) { return (value >> 1) ^ ((value & 1) != 0 ? kPolynomial : 0); }
 
@@ -104,18 +103,10 @@ uint32_t extend(uint32_t remainder, std::span<const uint8_t> bytes) {
 }
 
 uint32_t remainder_of(int fd, uint64_t offset, uint64_t end) {
-  const auto buffer = std::make_unique_for_overwrite<uint8_t[]>(kChunk);
   uint32_t remainder = 0;
-  while (offset < end) {
-    const ssize_t count = pread(fd, buffer.get(), std::min(kChunk, end - offset), static_cast<off_t>(offset));
-    if (count == 0) {
-      fail(ErrorKind::Format, "the file is truncated at byte ", offset);
-    }
-    if (count < 0 && errno != EINTR) {
-      fail_system("cannot read the file");
-    }
-    remainder = extend(remainder, {buffer.get(), static_cast<size_t>(std::max<ssize_t>(count, 0))});
-    offset += std::max<ssize_t>(count, 0);
+  for (; offset < end; offset += kChunk) {
+    const StorageRef chunk = map_range({fd, offset, std::min(kChunk, end - offset)});
+    remainder = extend(remainder, {reinterpret_cast<const uint8_t*>(chunk->data()), chunk->nbytes()});
   }
   return remainder;
 }
@@ -124,7 +115,7 @@ uint32_t remainder_of(int fd, uint64_t offset, uint64_t end) {
 
 // The remainder is linear in the message, so parts are summed alone and shifted to their places.
 uint32_t crc32_of(const FileRange& range) {
-  constexpr int64_t kLeastChunksForAThread = 32;
+  constexpr int64_t kLeastChunksForAThread = 2;
   std::atomic<uint32_t> sum{multiply(~0U, x_to_the(8 * range.size))};
   cpu::parallel_for(static_cast<int64_t>(ceil_div(range.size, kChunk)), kLeastChunksForAThread,
                     [&](int64_t first, int64_t last) {

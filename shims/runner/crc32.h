@@ -5,7 +5,7 @@
 
 namespace slim::runner {
 
-// Reads the range, on several threads if it is large, and maps none of it into the process.
+// Reads the range, on several threads if it is large, and leaves none of it mapped.
 uint32_t crc32_of(const FileRange& range);
 
 }  // namespace slim::runner
