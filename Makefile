@@ -78,7 +78,7 @@ sanitize: build cudasim
 	@tar -c --exclude='*.so' --exclude=lib --exclude=include slimtensor | tar -x -C build/address
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 LD_LIBRARY_PATH=$(CURDIR)/build/cudasim \
-	  $(VENV)/bin/pytest -q -o pythonpath=build/address $(SANITIZED_TESTS)
+	  $(VENV)/bin/pytest -q -o 'pythonpath=build/address .' $(SANITIZED_TESTS)
 
 gpu-check:  # on a machine with a GPU, in the current Python environment and with no network
 	$(MAKE) build VENV=$$($(PYTHON) -c 'import sys; print(sys.prefix)') PY=$$(command -v $(PYTHON)) \
