@@ -65,9 +65,9 @@ test: build cudasim
 	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim $(PY) -m pytest -q
 
 # The tests of native code, on builds with sanitizers. Python itself is not instrumented, so only the C++ tests can
-# look for leaks and races.
+# look for leaks and races. CUDA's products are left out: torch aborts under ASan when asked for cuDNN's layouts.
 SANITIZED_TESTS = $(wildcard tests/test_shim*.py tests/test_cpu_*.py tests/test_model_*.py tests/test_weights.py \
-  tests/test_folders.py tests/test_pte_running.py tests/test_cuda_ops*.py \
+  tests/test_folders.py tests/test_pte_running.py tests/test_cuda_ops_[aem]*.py \
   tests/test_cuda_copy.py tests/test_cuda_runtime.py tests/test_cuda_models.py)
 sanitize: build cudasim
 	@for kind in address,undefined thread; do folder=build/$${kind%,*}; \
