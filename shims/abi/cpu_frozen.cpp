@@ -12,6 +12,22 @@ cpu::Activation activation(std::string_view name, const double* const* scalars, 
   return cpu::activation_from_name(name, list_of(scalars, count), optional_text(algorithm, ""));
 }
 
+cpu::FusedConvolution binary_convolution(AtenTensorHandle input, AtenTensorHandle other, AtenTensorHandle weight,
+                                         AtenTensorHandle* bias, IntSpan padding, IntSpan stride, IntSpan dilation,
+                                         int64_t groups, const char* binary_attr, double* alpha,
+                                         const char** unary_attr, const double** unary_scalars,
+                                         int64_t unary_scalars_len_, const char** unary_algorithm) {
+  return {on_cpu(input),
+          weight_on_cpu(weight),
+          optional_on_cpu(bias),
+          padding,
+          stride,
+          dilation,
+          groups,
+          {activation(optional_text(unary_attr, "none"), unary_scalars, unary_scalars_len_, unary_algorithm),
+           &on_cpu(other), cpu::residual_factor_from_name(text(binary_attr), optional_of(alpha))}};
+}
+
 }  // namespace
 
 AOTITorchError aoti_torch_cpu__linear_pointwise(AtenTensorHandle input, AtenTensorHandle weight, AtenTensorHandle* bias,
@@ -75,16 +91,10 @@ AOTITorchError aoti_torch_cpu_mkldnn__convolution_pointwise_binary(
     int64_t dilation_len_, int64_t groups, const char* binary_attr, double* alpha, const char** unary_attr,
     const double** unary_scalars, int64_t unary_scalars_len_, const char** unary_algorithm, AtenTensorHandle* ret0) {
   return returning(ret0, [&] {
-    return cpu::fused_convolution(
-        {on_cpu(input),
-         weight_on_cpu(weight),
-         optional_on_cpu(bias),
-         ints(padding, padding_len_),
-         ints(stride, stride_len_),
-         ints(dilation, dilation_len_),
-         groups,
-         {activation(optional_text(unary_attr, "none"), unary_scalars, unary_scalars_len_, unary_algorithm),
-          &on_cpu(other), cpu::residual_factor_from_name(text(binary_attr), optional_of(alpha))}});
+    return cpu::fused_convolution(binary_convolution(input, other, weight, bias, ints(padding, padding_len_),
+                                                     ints(stride, stride_len_), ints(dilation, dilation_len_), groups,
+                                                     binary_attr, alpha, unary_attr, unary_scalars, unary_scalars_len_,
+                                                     unary_algorithm));
   });
 }
 
@@ -94,16 +104,10 @@ AOTITorchError aoti_torch_cpu_mkldnn__convolution_pointwise_binary_(
     int64_t dilation_len_, int64_t groups, const char* binary_attr, double* alpha, const char** unary_attr,
     const double** unary_scalars, int64_t unary_scalars_len_, const char** unary_algorithm, AtenTensorHandle* ret0) {
   return returning(ret0, [&] {
-    return cpu::fused_convolution_in_place(
-        {on_cpu(input),
-         weight_on_cpu(weight),
-         optional_on_cpu(bias),
-         ints(padding, padding_len_),
-         ints(stride, stride_len_),
-         ints(dilation, dilation_len_),
-         groups,
-         {activation(optional_text(unary_attr, "none"), unary_scalars, unary_scalars_len_, unary_algorithm),
-          &on_cpu(other), cpu::residual_factor_from_name(text(binary_attr), optional_of(alpha))}});
+    return cpu::fused_convolution_in_place(binary_convolution(input, other, weight, bias, ints(padding, padding_len_),
+                                                              ints(stride, stride_len_), ints(dilation, dilation_len_),
+                                                              groups, binary_attr, alpha, unary_attr, unary_scalars,
+                                                              unary_scalars_len_, unary_algorithm));
   });
 }
 

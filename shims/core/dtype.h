@@ -83,9 +83,4 @@ decltype(auto) dispatch_among(DType dtype, F&& f) {
   }
 }
 
-template <class F>
-decltype(auto) dispatch_float(DType dtype, F&& f) {
-  return dispatch_among<float, double, BFloat16, Half>(dtype, f);
-}
-
 }  // namespace slim
