@@ -68,7 +68,7 @@ def compiled(name: str, *flags: str) -> Path:
     """bench/NAME.c as a shared library."""
     source, library = ROOT / "bench" / f"{name}.c", cache() / f"{name}.so"
     partial = library.with_suffix(f".{os.getpid()}.so")
-    include = f"-I{ROOT / 'shims' / 'include'}"
+    include = f"-I{ROOT / 'slimtensor' / 'include'}"  # as `make build` installs them, with the generated ones
     run_quietly(f"Compiling {source}", "cc", "-O2", "-shared", "-fPIC", include, source, "-o", partial, *flags)
     return partial.replace(library)
 
