@@ -30,8 +30,8 @@ foreach(name core/blocked core/ops/elementwise core/ops/indexing core/ops/shapin
   list(APPEND arranging ${PROJECT_SOURCE_DIR}/shims/${name}.cpp)
 endforeach()
 set_source_files_properties(${arranging} ${generated}/operators.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-# Its loops over bytes are left to the vectorizer.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/shims/cpu/ops/quantized.cpp
+# Their simple loops are left to the vectorizer.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/shims/cpu/ops/quantized.cpp ${PROJECT_SOURCE_DIR}/shims/cpu/ops/lstm.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # Unrolling keeps the strips of channels in registers.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/shims/cpu/ops/pooling.cpp PROPERTIES COMPILE_OPTIONS -fpeel-loops)

@@ -56,7 +56,7 @@ std::array<SlimTensor, 3> lstm(const Lstm& op) {
   const SlimTensor given_weight = as_matrix(op.hidden_weight, size, size);
   // Nothing writes it during this call, so all steps can share one packed copy.
   const SlimTensor hidden_weight = is_constant(given_weight) ? given_weight : as_constant(given_weight);
-  SlimTensor hidden = as_float(reshape(op.hidden, Dims{batch, size}));
+  const SlimTensor initial = as_float(reshape(op.hidden, Dims{batch, size}));
   const SlimTensor cell = empty({batch, size}, DType::Float32);
   copy(cell, reshape(op.cell, cell.sizes()));
 
@@ -73,19 +73,26 @@ std::array<SlimTensor, 3> lstm(const Lstm& op) {
   matmul(ops::check_matmul(2, gates, as_float(reshape(op.input, Dims{steps * batch, op.input.size(2)})),
                            as_matrix(op.input_weight, op.input.size(2), size), &bias, 1));
 
-  for (int64_t i = 0; i < steps; ++i) {
-    const int64_t step = op.reverse ? steps - 1 - i : i;
-    const SlimTensor sums = narrow(gates, 0, step * batch, batch);
-    matmul(ops::check_matmul(2, sums, hidden, hidden_weight, &sums, 1));
-    hidden = select(out, 0, step);
-    constexpr int64_t kGrain = 512;
-    parallel_for(batch, kGrain / size, [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row) {
-        update(sums.data<float>() + row * kGates * size, cell.data<float>() + row * size,
-               hidden.data<float>() + row * size, size);
-      }
-    });
-  }
+  const auto run_sequences = [&](int64_t first, int64_t end) {
+    SlimTensor hidden = narrow(initial, 0, first, end - first);
+    for (int64_t i = 0; i < steps; ++i) {
+      const int64_t step = op.reverse ? steps - 1 - i : i;
+      const SlimTensor sums = narrow(gates, 0, step * batch + first, end - first);
+      matmul(ops::check_matmul(2, sums, hidden, hidden_weight, &sums, 1));
+      hidden = narrow(select(out, 0, step), 0, first, end - first);
+      constexpr int64_t kGrain = 512;
+      parallel_for(end - first, kGrain / size, [&](int64_t begin, int64_t stop) {
+        for (int64_t row = begin; row < stop; ++row) {
+          update(sums.data<float>() + row * kGates * size, cell.data<float>() + (first + row) * size,
+                 hidden.data<float>() + row * size, size);
+        }
+      });
+    }
+  };
+  // Threads with enough sequences each need not meet after every step.
+  constexpr int64_t kLeastSequences = 16;
+  batch >= kLeastSequences* num_threads() ? parallel_for(batch, 1, run_sequences) : run_sequences(0, batch);
+  const SlimTensor hidden = steps > 0 ? select(out, 0, op.reverse ? 0 : steps - 1) : initial;
   const auto state = [](const SlimTensor& values, const SlimTensor& like) {
     return copy_as(reshape(values, like.sizes()), contiguous_strides(like.sizes()), like.dtype(), kCpu);
   };
