@@ -49,10 +49,11 @@ struct Requantize {
 
 struct IntegerKernels {
   CompactKernels compact[kCompactFormats];
-  // Of int8 weights, with int32 sums. Only the tiles and pack() are there, and tiles fuse nothing. The left operand is
-  // int8 on AArch64. On x86 it is uint8 where one instruction adds four products, and elsewhere int16, in which pairs
-  // of them cannot saturate.
+  // Of int8 weights, with int32 sums. Only the tiles, pack() and perhaps winograd2 are there, and tiles fuse nothing.
+  // The left operand is int8 on AArch64. On x86 it is uint8 where one instruction adds four products, and elsewhere
+  // int16, in which pairs of them cannot saturate.
   Kernels exact;
+  Kernels::VectorProduct dot_bytes;  // as Kernels::dot_columns, from int8 to int32
   void (*requantize)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Requantize&);
 };
 

@@ -29,8 +29,8 @@ struct Tile {
   int64_t c_stride;
   const std::byte* addend;  // of Sum, or null
   int64_t addend_stride;
-  const std::byte* prefetch;  // memory that a later tile needs
-  int64_t prefetch_step;
+  const std::byte* prefetch;  // memory that a later tile needs, in two runs that lie `prefetch_apart`
+  int64_t prefetch_step, prefetch_apart;
   bool far_c;  // `c` is unlikely to be in the level 1 cache
   // Only for float32: rows like those of `c` that are added too, and whether negative results become 0.
   const std::byte* residual = nullptr;
@@ -76,11 +76,34 @@ struct DepthwiseRow {
   Fusion fusion;  // its residual is not `out`
 };
 
-// A small square of runs of Sum, with strides in bytes.
+// The rows of a table that `count` indices pick, but for those equal to `padding`. The stride is in bytes.
+struct PickedRows {
+  const std::byte* table;
+  int64_t stride, rows, columns, padding;
+  const int64_t* indices = nullptr;
+  int64_t count = 0;
+  int64_t ahead = 0;  // more indices follow, for prefetching
+};
+
+// A small square of runs of elements, with strides in bytes.
 struct Square {
   std::byte* data;
   int64_t down, across;
 };
+
+struct Kernels;
+
+// The transforms for a patch of n×n outputs. Each takes `count` squares side by side, which fill whole vectors.
+struct WinogradKernels {
+  // From 3×3 and from (n + 2)×(n + 2), both to the latter, in Kernels::lhs_dtype.
+  void (*weight)(Square from, Square to, int64_t count);
+  void (*input)(Square from, Square to, int64_t count);
+  // Back to n×n, plus `bias`, which may be null. False if a sum is not finite. With n = 4, rounding errors spread over
+  // the patch, so it is also false if one pixel's sums are kWinogradContrast times smaller than the mean.
+  bool (*output)(Square from, Square to, int64_t count, const std::byte* bias);
+  const Kernels* products = nullptr;  // whose tiles take the transformed weights, if they are wider than the given ones
+};
+inline constexpr int kWinogradContrast = 32;
 
 struct Kernels {
   DType lhs_dtype, sum_dtype;  // of a tile's `a` and `c`
@@ -88,7 +111,8 @@ struct Kernels {
   int64_t lanes, panel;  // columns of a vector, and of a whole panel
   int64_t step_depth;    // products that one step adds to each sum
 
-  void (*tile[kMostTileVectors][kTileRows])(const Tile&);  // by vectors - 1 and rows - 1
+  // By vectors - 1 and rows - 1. Those that share a Tile differ in their other arguments.
+  void (*tile[kMostTileVectors][kTileRows])(const Tile&, int64_t first_row, const std::byte* prefetch);
   // Writes [depth, columns] elements as [depth / step_depth, width, step_depth], where width is `columns` rounded up
   // to whole vectors. The padding is zeros or repeats a column.
   void (*pack)(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
@@ -105,8 +129,12 @@ struct Kernels {
   void (*add_row)(const std::byte* elements, int64_t count, double factor,
                   std::byte* sums);  // sums += factor * elements
 
-  // Writes the sum of `count` rows, added in their order.
-  void (*sum_rows)(const std::byte* const* rows, int64_t count, int64_t columns, std::byte* sums);
+  // Writes the sum of the rows, added in their order. False if it met an index out of range.
+  bool (*sum_rows)(const PickedRows&, std::byte* sums);
+  // Of the rows of Sum numbered `which`, all `columns` long, writes each column's largest value and the number of its
+  // row: the first of equals, or the last NaN, or `none` if none is above -infinity. `columns` is at least `lanes`.
+  void (*largest_rows)(const std::byte* rows, const int64_t* which, int64_t count, int64_t columns, int64_t none,
+                       std::byte* largest, int64_t* numbers);
 
   // One step of an online softmax down the columns of scores[keys, width], which become exponentials. Updates
   // each column's `maximum` and `total`, and rescales its partial results in out[depth, width].
@@ -115,12 +143,7 @@ struct Kernels {
   // The same for a whole row at once. `scores` is padded with -infinity to a multiple of `panel`.
   void (*softmax_row)(std::byte* scores, int64_t keys, std::byte* maximum, std::byte* total);
   void (*depthwise)(const DepthwiseRow&);
-
-  // Winograd's transforms, of `count` squares side by side, a multiple of `lanes`: weights from 3×3 to 4×4, inputs
-  // from 4×4 to 4×4, and outputs from 4×4 to 2×2. Only the last adds `bias`, which may be null, and
-  // returns false if a result is not finite.
-  using Transform = bool (*)(Square from, Square to, int64_t count, const std::byte* bias);
-  Transform winograd_weight, winograd_input, winograd_output;
+  WinogradKernels winograd2, winograd4;  // by n; their functions may be null
 };
 
 // NOLINTEND(*-c-arrays)

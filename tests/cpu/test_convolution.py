@@ -85,6 +85,41 @@ def test_wide_3x3_convolutions(dtype):
         check(x, weight, bias, [1], [rng.randrange(3), rng.randrange(3)], [1], False, [0], 1, packed=seed % 3 == 0)
 
 
+@pytest.mark.parametrize("size", [7, 14, 30])
+def test_the_rounding_of_3x3_convolutions(size):
+    rng = random.Random(0)
+    x, weight = values(rng, [1, 128, size, size], torch.float32).relu(), values(rng, [64, 128, 3, 3], torch.float32)
+    options = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+    exact = reference(x.double(), weight.double(), None, *options)
+    out = call("cpu_convolution", x, weight, None, *options)
+    assert (out - exact).norm() < 1e-6 * exact.norm()
+
+
+@pytest.mark.parametrize("outside", [0, 1e-4, 1e-20])
+def test_large_inputs_do_not_disturb_the_outputs_beside_them(outside):
+    """A partial convolution, for one, tests whether the sums over its mask are 0."""
+    for seed in range(6):
+        rng = random.Random(seed)
+        x, weight = values(rng, [1, 32, 24, 24], torch.float32), values(rng, [80, 32, 3, 3], torch.float32)
+        mask = torch.full([24, 24], float(outside))
+        mask[rng.randrange(12) : rng.randint(12, 24), rng.randrange(12) : rng.randint(12, 24)] = 1
+        options = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+        exact = reference((x * mask).double(), weight.double(), None, *options)
+        out = call("cpu_convolution", x * mask, weight, None, *options)
+        assert ((out - exact).norm(dim=1) <= 1e-5 * exact.norm(dim=1)).all()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "dilation"),
+    [([3, 6], [1, 2], [1, 1]), ([3, 3], [2, 1], [2, 1]), ([3, 3], [2, 1], [1, 1]), ([3, 3], [1, 1], [2, 1])],
+)
+def test_windows_that_resemble_3x3_in_memory(kernel, stride, dilation):
+    rng = random.Random(0)
+    x, weight = values(rng, [2, 32, 23, 25], torch.float32), values(rng, [48, 32, *kernel], torch.float32)
+    for packed in False, True:
+        check(x, weight, None, stride, [1, 1], dilation, False, [0, 0], 1, packed=packed)
+
+
 @pytest.mark.parametrize("value", [-3.4e38, torch.inf])
 def test_huge_inputs_give_what_the_direct_sum_does(value):
     rng = random.Random(0)

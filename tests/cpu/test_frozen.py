@@ -103,6 +103,17 @@ def test_convolution(dtype, channels, out_channels, groups, kernel, stride, spac
             assert torch.equal(out, target)
 
 
+def test_a_convolution_that_starts_again_adds_in_place_once():
+    """The last image's zeros make it give up Winograd's larger patches."""
+    rng = random.Random(0)
+    x, other = (channels_last(values(rng, [3, 32, 24, 24], torch.float32)) for _ in range(2))
+    weight, geometry = values(rng, [32, 32, 3, 3], torch.float32), ([1, 1], [1, 1], [1, 1], 1)
+    x[-1, :, 21:] = 0
+    exact = F.conv2d(x.double(), weight.double(), padding=1) + other
+    call("cpu_mkldnn__convolution_pointwise_binary_", other, x, weight, None, *geometry, "add", 1.0, None, [], None)
+    assert_rounded_from(other, exact, 288)
+
+
 @pytest.mark.parametrize(("channels", "out_channels", "groups", "kernel"), [(6, 6, 1, 3), (8, 36, 2, 4), (5, 5, 5, 1)])
 def test_transposed_convolution(channels, out_channels, groups, kernel):
     rng = random.Random(2)

@@ -61,12 +61,28 @@ def test_embedding_bag(dtype, mode):
                 assert_same(results[3], expected[3])
 
 
+@pytest.mark.parametrize("width", [1, 16, 211])
+@pytest.mark.parametrize("padding", [-1, 7])
+def test_many_embedding_bags(width, padding):
+    rng = random.Random(5)
+    weight, indices = values(rng, [50, width], torch.float32), torch.tensor(rng.choices(range(50), k=5000))
+    offsets = torch.tensor([0, *sorted(rng.choices(range(5001), k=400))])
+    for mode in 0, 1:
+        expected = LIBTORCH.call("cpu__embedding_bag", weight, indices, offsets, 0, mode, 0, None, 0, padding)
+        results = call("cpu__embedding_bag", weight, indices, offsets, 0, mode, 0, None, 0, padding)
+        assert_rounded_from(results[0], expected[0].double(), 100)
+        assert_same(results[1], expected[1])
+    indices[4321] = -(2**62)
+    with pytest.raises(st.InputError, match=f"index {-(2**62)} is out of range"):
+        call("cpu__embedding_bag", weight, indices, offsets, 0, 0, 0, None, 0, padding)
+
+
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-6), (torch.bfloat16, 1e-2)], ids=str)
-@pytest.mark.parametrize("bias", [False, True])
-def test_lstm(dtype, tolerance, bias):
+@pytest.mark.parametrize(("bias", "batch"), [(False, 3), (True, 3), (True, 131)])
+def test_lstm(dtype, tolerance, bias, batch):
     torch.manual_seed(0)
     layer = torch.nn.LSTM(5, 19, bias=bias, bidirectional=True).to(dtype).requires_grad_(False)
-    x, hidden, cell = (torch.randn(shape).to(dtype) for shape in ([7, 3, 5], [2, 3, 19], [2, 3, 19]))
+    x, hidden, cell = (torch.randn(shape).to(dtype) for shape in ([7, batch, 5], [2, batch, 19], [2, batch, 19]))
     weights = [[w.clone() for w in side] * (1 if bias else 2) for side in layer.all_weights]
     out, states = layer.double()(x.double(), (hidden.double(), cell.double()))
     for side in 0, 1:

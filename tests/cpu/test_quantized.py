@@ -97,6 +97,8 @@ def test_linear_layers():
         (3, 20, 1, 7, [20, 17]),
         (300, 70, 1, 1, [5, 6]),
         (65, 33, 1, 3, [9, 7]),
+        (160, 80, 1, 3, [13, 10]),
+        (32, 48, 1, 3, [20, 21]),
         (21, 21, 21, 3, [7, 9]),
         (32, 32, 8, 3, [6, 9]),
         (32, 38, 2, 3, [6, 5]),
@@ -137,6 +139,17 @@ def test_sums_of_the_largest_bytes_are_exact(dtype):
         out = torch.empty(8, 40, dtype=torch.int32)
         call("cpu__int_mm_out", out, a, operand)
         assert torch.equal(out.long(), a.long() @ b.long())
+
+
+@pytest.mark.parametrize("channels", [1824, 1856])
+def test_3x3_sums_of_the_largest_bytes_are_exact(channels):
+    """Winograd's sums are four times too large, and overflow between these two."""
+    x, w = torch.full([1, channels, 10, 10], 255).byte(), torch.full([32, channels, 3, 3], -128).char()
+    first = x, torch.tensor(1.0), torch.tensor(0), w, torch.ones(1), torch.zeros(1).long()
+    last = [1, 1], [1, 1], [1, 1], 1, 1.0, 0, torch.float32, "none", [], ""
+    assert torch.equal(
+        call("cpu__qconv_pointwise_tensor", *first, None, *last), F.conv2d(x.double(), w.double(), padding=1).float()
+    )
 
 
 def test_integer_products_with_any_strides():

@@ -1,8 +1,10 @@
 // Each thread takes a rectangle of the output, in blocks of rows whose part of `a` stays in the level 2 cache.
 // A block meets one panel of `b` at a time, in slices of its depth. Packed slices follow each other in memory, and
 // the tiles of one slice share out the prefetching of the next, so weights arrive from memory during the arithmetic.
+// They fetch its two halves side by side, which some processors serve faster than one run.
 #include "cpu/gemm/gemm.h"
 
+#include <bit>
 #include <numeric>
 
 #include "core/blocked.h"
@@ -17,7 +19,7 @@ namespace {
 constexpr int64_t kMostBlockRows = int64_t{128} * kTileRows;
 constexpr int64_t kLeastBlockRows = 96;
 constexpr int64_t kSliceSteps = 256;
-constexpr int64_t kSliceBytesPerTile = 8192;
+constexpr int64_t kSliceBytesPerTile = 16384;
 
 struct Range {
   int64_t begin, end;
@@ -31,6 +33,14 @@ int64_t packed_batch_bytes(const Kernels& kernels, int64_t depth, int64_t column
 
 // The size of the fewest equal parts, none above `most`, that cover `count`.
 int64_t even_part(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
+
+// Of the next tile, with this many rows left. The last three share theirs evenly, without a division by a variable.
+int64_t tile_height(int64_t rows) {
+  if (rows > int64_t{2} * kTileRows) {
+    return std::min<int64_t>(ceil_div<int64_t>(rows, 3), kTileRows);
+  }
+  return rows > kTileRows ? ceil_div<int64_t>(rows, 2) : rows;
+}
 
 void locate_rows(const GemmRows& a, int64_t batch, int64_t first, int64_t count, const std::byte** rows) {
   const int64_t run = a.sizes.back();
@@ -85,7 +95,8 @@ class Worker {
   void choose_slices(int64_t rows) {
     const int64_t step_bytes = kernels_.panel * kernels_.step_depth * kernels_.item_size;
     const int64_t tiles = ceil_div<int64_t>(rows, kTileRows);
-    const int64_t most = b_.weight ? std::min(tiles * kSliceBytesPerTile / step_bytes, kSliceSteps) : kSliceSteps;
+    const int64_t most =
+        b_.weight ? std::min(tiles * kSliceBytesPerTile, l2_cache_size() / 8) / step_bytes : kSliceSteps;
     const int64_t steps = a_.segment_length / kernels_.step_depth;
     slice_length_ = even_part(steps, most) * kernels_.step_depth;
     slice_segments_ = even_part(std::ssize(a_.segments), std::max<int64_t>(most / steps, 1));
@@ -122,7 +133,7 @@ class Worker {
     t.residual = direct ? epilogue.fusion.residual : nullptr;
     const bool rectify = direct && epilogue.fusion.activation.kind != Activation::None;
     const int64_t step_bytes = width * kernels_.step_depth * kernels_.item_size;
-    t.prefetch_step = b_.packed ? ceil_div(step_bytes, ceil_div<int64_t>(rows, kTileRows)) : 0;
+    t.prefetch_step = b_.packed ? ceil_div(step_bytes, 2 * ceil_div<int64_t>(rows, kTileRows)) : 0;
 
     for (int64_t segment = 0; segment < std::ssize(a_.segments); segment += slice_segments_) {
       t.segments = std::min(slice_segments_, std::ssize(a_.segments) - segment);
@@ -133,6 +144,7 @@ class Worker {
         t.steps = length / kernels_.step_depth;
         t.b = slice(batch, column, segment * a_.segment_length + start, t.segments * length);
         t.prefetch = b_.packed ? t.b + t.segments * t.steps * step_bytes : t.b;
+        t.prefetch_apart = b_.packed ? t.segments * t.steps * step_bytes / 2 : 0;
         t.far_c = t.addend != t.c || rows > kLeastBlockRows / 2;
         t.rectify = rectify && segment + t.segments == std::ssize(a_.segments) && start + length == a_.segment_length;
         run_tiles(kernels_, t, rows, width);
@@ -282,17 +294,13 @@ Epilogue GemmOutput::at(int64_t batch, int64_t row, int64_t column_bytes) const 
   return moved;
 }
 
-void run_tiles(const Kernels& kernels, Tile t, int64_t rows, int64_t width) {
-  const auto& tiles = kernels.tile[width / kernels.lanes - 1];
-  while (rows > 0) {
-    const int64_t height = rows >= int64_t{3} * kTileRows ? kTileRows : even_part(rows, kTileRows);
-    tiles[height - 1](t);
-    rows -= height;
-    t.a += height;
-    t.c += height * t.c_stride;
-    t.addend = t.addend != nullptr ? t.addend + height * t.addend_stride : nullptr;
-    t.residual = t.residual != nullptr ? t.residual + height * t.c_stride : nullptr;
-    t.prefetch += t.segments * t.steps * t.prefetch_step;
+void run_tiles(const Kernels& kernels, const Tile& t, int64_t rows, int64_t width) {
+  const auto& tiles = kernels.tile[(width >> std::countr_zero<uint64_t>(kernels.lanes)) - 1];
+  const std::byte* prefetch = t.prefetch;
+  for (int64_t row = 0; row < rows; prefetch += t.segments * t.steps * t.prefetch_step) {
+    const int64_t height = tile_height(rows - row);
+    tiles[height - 1](t, row, prefetch);
+    row += height;
   }
 }
 

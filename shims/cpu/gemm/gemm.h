@@ -73,6 +73,6 @@ void gemv(const Kernels& kernels, const std::byte* a, int64_t a_batch_stride, co
           const GemmOutput& out);
 
 // Runs t over `rows` rows, in tiles of nearly equal height, since a thin tile leaves the multipliers idle.
-void run_tiles(const Kernels& kernels, Tile t, int64_t rows, int64_t width);
+void run_tiles(const Kernels& kernels, const Tile& t, int64_t rows, int64_t width);
 
 }  // namespace slim::cpu

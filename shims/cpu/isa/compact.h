@@ -247,7 +247,7 @@ void compact_tile(const CompactTile& t) {
   const std::byte* prefetch = t.prefetch;
   for (int64_t at = 0; at < t.blocks * L::kBytes; at += L::kBytes, a += L::kRowBytes) {
     for (int64_t line = 0; line < t.prefetch_lines; ++line, prefetch += kCacheLine) {
-      __builtin_prefetch(prefetch);
+      prefetch_far(prefetch);
     }
     if constexpr (L::kFloats) {
       add_bfloat16_block(a, t.a_stride, b, at, sums);

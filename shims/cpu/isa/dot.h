@@ -9,13 +9,10 @@
 
 namespace slim::cpu::SLIM_ISA {
 
-using Integers = VectorOf<int32_t, kLanes<float>>::Type;
 using Shorts = VectorOf<int16_t, 2 * kLanes<float>>::Type;
 using UnsignedShorts = VectorOf<uint16_t, 2 * kLanes<float>>::Type;
 
 SLIM_INLINE Words splat_word(const std::byte* from) { return Words{} + read<uint32_t>(from); }
-
-SLIM_INLINE Vector<float> to_floats(Words sums) { return __builtin_convertvector(Integers(sums), Vector<float>); }
 
 // To nearest, ties to even, for values below 2^22.
 SLIM_INLINE Integers rounded(Vector<float> values) {
@@ -92,7 +89,9 @@ struct SignedDot {
 
 // Stores the low byte of each lane.
 SLIM_INLINE void store_bytes(std::byte* to, Integers values) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  write(to, _mm512_maskz_cvtepi32_epi8(0xffff, __m512i(values)));
+#elif defined(__AVX2__)
   const __m256i low = _mm256_shuffle_epi8(__m256i(values), _mm256_set1_epi32(0x0c080400));
   write(to, _mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1))));
 #elif defined(__aarch64__)

@@ -20,37 +20,79 @@ struct QuadStep {
 };
 
 #ifdef __AVX2__
+SLIM_INLINE Shorts widen_bytes(const void* from) {
+#ifdef __AVX512F__
+  return Shorts(_mm512_cvtepi8_epi16(read<__m256i>(from)));
+#else
+  return Shorts(_mm256_cvtepi8_epi16(read<__m128i>(from)));
+#endif
+}
+
+template <class T>
 struct ShortStep {
-  using Element = int8_t;
+  using Element = T;
   using Lhs = int16_t;
   using Sums = Words;
   static constexpr int kDepth = 2;
   SLIM_INLINE static Words load_a(const std::byte* a) { return splat_word(a); }
-  SLIM_INLINE static Words load_b(const std::byte* b) {
-#ifdef __AVX512F__
-    return Words(_mm512_cvtepi8_epi16(read<__m256i>(b)));
-#else
-    return Words(_mm256_cvtepi8_epi16(read<__m128i>(b)));
-#endif
-  }
-  SLIM_INLINE static Words multiply_add(Words a, Words b, Words sum) { return settled(sum + multiply_pairs(a, b)); }
+  SLIM_INLINE static Words load_b(const std::byte* b) { return kSize<T> == 1 ? Words(widen_bytes(b)) : read<Words>(b); }
+  SLIM_INLINE static Words multiply_add(Words a, Words b, Words sum) { return sum + multiply_pairs(a, b); }
 };
 #endif
+
+// Even and odd bytes are multiplied as int16, which keeps up with the cache. A last column may be repeated.
+inline void dot_bytes(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
+                      std::byte* sums) {
+  constexpr int kCount = 4;
+  const auto odd = [](Words bytes) __attribute__((always_inline)) { return Words(Shorts(bytes) >> 8); };
+  for (int64_t first = 0; first < columns; first += kCount) {
+    const auto column = [&](int i) __attribute__((always_inline)) { return first + i < columns ? first + i : first; };
+    Words lanes[kCount] = {};
+    int64_t k = 0;
+    for (; k + kVectorBytes <= depth; k += kVectorBytes) {
+      const auto x = read<Words>(a + k);
+      SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
+        const auto y = read<Words>(b + column(i) * stride + k);
+        lanes[i] += multiply_pairs(odd(x), odd(y)) + multiply_pairs(odd(x << 8), odd(y << 8));
+      }
+    }
+    SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
+      auto sum = add_lanes<uint32_t, kLanes<float>>(lanes[i]);
+      for (int64_t rest = k; rest < depth; ++rest) {
+        sum = settled(sum + read<int8_t>(a + rest) * read<int8_t>(b + column(i) * stride + rest));
+      }
+      write(sums + column(i) * 4, sum);
+    }
+  }
+}
 
 SLIM_INLINE int64_t size_of(DType dtype) { return dtype == DType::Float32 ? 4 : dtype == DType::BFloat16 ? 2 : 1; }
 
 SLIM_INLINE Vector<float> load_as(DType dtype, const std::byte* from) {
   if (dtype == DType::UInt8) {
-    const Vector<float> values = load<int8_t>(from);
-    return values < 0 ? values + 256 : values;
+    return to_floats(sign_extend(from) & 0xff);
   }
   return dtype == DType::Float32 ? load<float>(from) : dtype == DType::Int8 ? load<int8_t>(from) : load<BFloat16>(from);
 }
 
+// Requantize's constants as vectors, made once for all rows.
+struct Scalings {
+  Vector<float> residual_zero, residual_scale, inverse_scale, lowest, highest;
+  Words zero;
+
+  SLIM_INLINE explicit Scalings(const Requantize& q)
+      : residual_zero(settled(splat(q.residual_zero))),
+        residual_scale(settled(splat(q.residual_scale))),
+        inverse_scale(settled(splat(q.inverse_scale))),
+        lowest(settled(splat((q.out_dtype == DType::Int8 ? -128 : 0) - q.zero))),
+        highest(settled(lowest + 255)),
+        zero(settled(Words{} + static_cast<uint32_t>(static_cast<int32_t>(q.zero)))) {}
+};
+
 // A vector of results, from `j` on. Unless kWhole, only `count` of them are there.
 template <bool kWhole>
 SLIM_INLINE void requantize_some(const std::byte* sums, const std::byte* residual, std::byte* out, int64_t j,
-                                 int64_t count, const Requantize& q) {
+                                 int64_t count, const Requantize& q, const Scalings& s) {
   std::byte part[kVectorBytes] = {};
   const auto whole = [&](const std::byte* from, int64_t size) __attribute__((always_inline)) {
     return kWhole ? from + j * size : static_cast<std::byte*>(__builtin_memcpy(part, from + j * size, count * size));
@@ -60,7 +102,7 @@ SLIM_INLINE void requantize_some(const std::byte* sums, const std::byte* residua
   value = value * read<Vector<float>>(q.scales + j) + read<Vector<float>>(q.bias + j);
   if (residual != nullptr) {
     value +=
-        (load_as(q.residual_dtype, whole(residual, size_of(q.residual_dtype))) - q.residual_zero) * q.residual_scale;
+        (load_as(q.residual_dtype, whole(residual, size_of(q.residual_dtype))) - s.residual_zero) * s.residual_scale;
   }
   value = activate<float>(value, q.activation);
   std::byte* to = kWhole ? out + j * size_of(q.out_dtype) : part;
@@ -69,9 +111,8 @@ SLIM_INLINE void requantize_some(const std::byte* sums, const std::byte* residua
   } else if (q.out_dtype == DType::BFloat16) {
     store<BFloat16>(to, value);
   } else {
-    const float lowest = (q.out_dtype == DType::Int8 ? -128 : 0) - q.zero;
-    const Integers levels = rounded(clamp<float>(value * q.inverse_scale, lowest, lowest + 255));
-    store_bytes(to, Integers(Words(levels) + static_cast<uint32_t>(static_cast<int32_t>(q.zero))));
+    value = larger(s.lowest, value * s.inverse_scale);
+    store_bytes(to, Integers(Words(rounded(value > s.highest ? s.highest : value)) + s.zero));
   }
   if (!kWhole) {
     __builtin_memcpy(out + j * size_of(q.out_dtype), part, count * size_of(q.out_dtype));
@@ -80,17 +121,21 @@ SLIM_INLINE void requantize_some(const std::byte* sums, const std::byte* residua
 
 SLIM_INLINE void requantize_rows(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns,
                                  const Requantize& q) {
-  constexpr int64_t kRowsAhead = 8;
+  constexpr int64_t kAhead = 8;
+  const Scalings s(q);
   for (int64_t r = 0; r < rows; ++r, sums += sums_stride) {
     const std::byte* residual = q.residual != nullptr ? q.residual + r * q.residual_stride : nullptr;
     std::byte* out = q.out + r * q.out_stride;
-    __builtin_prefetch(out + kRowsAhead * q.out_stride, 1);
+    __builtin_prefetch(out + kAhead * q.out_stride, 1);
+    if (residual != nullptr) {
+      __builtin_prefetch(residual + kAhead * q.residual_stride);
+    }
     int64_t j = 0;
     for (; j + kLanes<float> <= columns; j += kLanes<float>) {
-      requantize_some<true>(sums, residual, out, j, kLanes<float>, q);
+      requantize_some<true>(sums, residual, out, j, kLanes<float>, q, s);
     }
     if (j < columns) {
-      requantize_some<false>(sums, residual, out, j, columns - j, q);
+      requantize_some<false>(sums, residual, out, j, columns - j, q, s);
     }
   }
 }

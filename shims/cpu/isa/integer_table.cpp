@@ -1,6 +1,7 @@
 // The tables of integer kernels for the instruction set that SLIM_ISA names.
 #include "cpu/isa/compact.h"
 #include "cpu/isa/exact.h"
+#include "cpu/isa/winograd.h"
 
 namespace slim::cpu::SLIM_ISA {
 namespace {
@@ -25,18 +26,25 @@ consteval CompactKernels make_compact(std::integer_sequence<int, kRow...> /*rows
 }
 
 template <class Dot, class Step = QuadStep<Dot>>
-consteval IntegerKernels make_kernels() {
+consteval IntegerKernels make_kernels(const WinogradKernels& winograd = {}) {
   constexpr std::make_integer_sequence<int, kTileRows> kRows;
+  Kernels exact = tile_kernels<Step>(kRows);
+  exact.winograd2 = winograd;
   return {{make_compact<CompactFormat::BFloat16, Dot>(kRows), make_compact<CompactFormat::Int8, Dot>(kRows),
            make_compact<CompactFormat::Int4, Dot>(kRows), make_compact<CompactFormat::Int4Affine, Dot>(kRows)},
-          tile_kernels<Step>(kRows),
+          exact,
+          dot_bytes,
           requantize};
 }
 
 }  // namespace
 
 #ifdef __AVX2__
-constinit const IntegerKernels kIntegerKernels = make_kernels<PairDot, ShortStep>();
+// Without VNNI products are of int16 anyway, which has room for Winograd's transforms.
+constexpr Kernels kShortKernels = tile_kernels<ShortStep<int16_t>>(std::make_integer_sequence<int, kTileRows>());
+constinit const IntegerKernels kIntegerKernels = make_kernels<PairDot, ShortStep<int8_t>>(
+    {winograd_operand<int8_t, 3, 4, Shorts, widen_bytes>, winograd_operand<int16_t, 4, 4, Shorts>,
+     winograd_exact_output, &kShortKernels});
 constinit const IntegerKernels kVnniKernels = make_kernels<QuadDot>();
 #elif defined(__aarch64__)
 constinit const IntegerKernels kIntegerKernels = make_kernels<SignedDot>();

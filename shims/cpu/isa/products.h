@@ -37,20 +37,22 @@ struct PairStep {
 // Keeps kRows × kVectors sums in registers. Each step loads a row of the panel and broadcasts one value per row of `a`,
 // which therefore needs no packing.
 template <class Step, int kRows, int kVectors>
-void tile(const Tile& t) {
+void tile(const Tile& t, int64_t first, const std::byte* prefetch) {
   using S = Sum<typename Step::Element>;
   using V = typename Step::Sums;
   constexpr int64_t kBytes = kLanes<S> * Step::kDepth * kSize<typename Step::Element>;
   V sums[kRows][kVectors];
   const std::byte* a[kRows];
   SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
-    a[r] = t.a[r];
+    a[r] = t.a[first + r];
     SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = V{}; }
   }
+  const int64_t c_stride = t.c_stride;
+  std::byte* const c = t.c + first * c_stride;
   if (t.far_c) {
     SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
       SLIM_UNROLL for (int64_t at = 0; at < int64_t{kVectors} * kVectorBytes; at += kCacheLine) {
-        __builtin_prefetch(t.c + r * t.c_stride + at, 1);
+        __builtin_prefetch(c + r * c_stride + at, 1);
       }
     }
   }
@@ -58,41 +60,54 @@ void tile(const Tile& t) {
   if (kFuses && t.residual != nullptr && t.residual != t.c) {
     for (int r = 0; r < kRows; ++r) {
       SLIM_UNROLL for (int64_t at = 0; at < int64_t{kVectors} * kVectorBytes; at += kCacheLine) {
-        __builtin_prefetch(t.residual + r * t.c_stride + at);
+        __builtin_prefetch(t.residual + (first + r) * c_stride + at);
       }
     }
   }
   const std::byte* b = t.b;
-  const std::byte* prefetch = t.prefetch;
+  const int64_t a_step = t.a_step;
+  const int64_t apart = t.prefetch_apart;
+  int64_t at = 0;
+  const auto step = [&]() __attribute__((always_inline)) {
+    V row[kVectors];
+    SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
+      row[v] = settled(Step::load_b(b + v * kBytes));  // or each row of `a` loads it again
+    }
+    SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+      const V value = Step::load_a(a[r] + at);
+      SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[r][v] = settled(Step::multiply_add(value, row[v], sums[r][v]));
+      }
+    }
+    at += a_step;
+    asm("" : "+r"(at));  // or the compiler keeps an address for each row and step, and runs out of registers
+    b += kVectors * kBytes;
+  };
+  // Narrow vectors of floats take two steps a round, so that the loop's own instructions count for less.
+  constexpr int kSteps = kVectorBytes < kCacheLine && std::is_same_v<typename Step::Lhs, float> ? 2 : 1;
+  const int64_t prefetch_round = kSteps * t.prefetch_step;
   for (int64_t segment = 0; segment < t.segments; ++segment) {
-    int64_t at = t.offsets[segment];
-    for (const std::byte* end = b + t.steps * kVectors * kBytes; b != end; b += kVectors * kBytes) {
-      V row[kVectors];
-      SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { row[v] = Step::load_b(b + v * kBytes); }
-      SLIM_UNROLL for (int i = 0; i * 2 * kCacheLine < kVectors * kBytes; ++i) {
-        __builtin_prefetch(prefetch + i * kCacheLine);
-      }
-      SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
-        const V value = Step::load_a(a[r] + at);
-        SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = Step::multiply_add(value, row[v], sums[r][v]); }
-      }
-      at += t.a_step;
-      prefetch += t.prefetch_step;
+    at = t.offsets[segment];
+    if (t.steps % kSteps != 0) {
+      step();
+    }
+    for (const std::byte* end = b + (t.steps & -kSteps) * kVectors * kBytes; b != end; prefetch += prefetch_round) {
+      prefetch_far(prefetch);
+      prefetch_far(prefetch + apart);
+      SLIM_UNROLL for (int i = 0; i < kSteps; ++i) { step(); }
     }
   }
   if (t.addend != nullptr) {
     SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
       SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] += read<V>(t.addend + r * t.addend_stride + v * int64_t{kVectorBytes});
+        sums[r][v] += read<V>(t.addend + (first + r) * t.addend_stride + v * int64_t{kVectorBytes});
       }
     }
   }
-  std::byte* const c = t.c;
-  const int64_t c_stride = t.c_stride;
   if (kFuses && t.residual != nullptr) {
     SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
       SLIM_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[r][v] += read<V>(t.residual + r * c_stride + v * int64_t{kVectorBytes});
+        sums[r][v] += read<V>(t.residual + (first + r) * c_stride + v * int64_t{kVectorBytes});
       }
     }
   }
@@ -115,7 +130,7 @@ SLIM_INLINE void transpose_square(const std::byte* from, int64_t from_stride, in
   V rows[kSide];
   SLIM_UNROLL for (int i = 0; i < kSide; ++i) {
     rows[i] = read<V>(from);
-    __builtin_prefetch(from + ahead);
+    prefetch_far(from + ahead);
     from += i + 1 < count ? from_stride : 0;
   }
   SLIM_UNROLL for (int round = 0; round < __builtin_ctz(kSide); ++round) {
@@ -228,7 +243,7 @@ SLIM_INLINE void dot_some(const std::byte* a, const std::byte* b, int64_t stride
     const Vector<T> values = load<S>(a + k * kSize<S>);
     SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
       const std::byte* from = b + i * apart * stride + k * kSize<T>;
-      __builtin_prefetch(from + kAhead);
+      prefetch_far(from + kAhead);
       partial[i] += values * load<T>(from);
     }
   }
@@ -350,29 +365,6 @@ template <class T>
 void add_row(const std::byte* elements, int64_t count, double factor, std::byte* sums) {
   const auto scale = static_cast<Sum<T>>(factor);
   add_some<T, 1>(reinterpret_cast<const std::byte*>(&scale), elements, 0, count, sums);
-}
-
-// Sums the columns from `first` on, kCount vectors or values at a time, and returns the first that is left.
-template <class T, bool kVector, int kCount>
-SLIM_INLINE int64_t sum_strips(const std::byte* const* rows, int64_t count, int64_t first, int64_t columns,
-                               std::byte* sums) {
-  constexpr int64_t kWidth = kVector ? kLanes<T> : 1;
-  for (; first + kCount * kWidth <= columns; first += kCount * kWidth) {
-    std::conditional_t<kVector, Vector<T>, Sum<T>> strip[kCount] = {};
-    for (int64_t row = 0; row < count; ++row) {
-      SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
-        strip[i] += load_some<T, kVector>(rows[row] + (first + i * kWidth) * kSize<T>);
-      }
-    }
-    SLIM_UNROLL for (int i = 0; i < kCount; ++i) { write(sums + (first + i * kWidth) * kSize<Sum<T>>, strip[i]); }
-  }
-  return first;
-}
-
-template <class T>
-void sum_rows(const std::byte* const* rows, int64_t count, int64_t columns, std::byte* sums) {
-  const int64_t wide = sum_strips<T, true, 8>(rows, count, 0, columns, sums);
-  sum_strips<T, false, 1>(rows, count, sum_strips<T, true, 1>(rows, count, wide, columns, sums), columns, sums);
 }
 
 // kPixels neighbours share each load of a weight, for a vector of channels or for one. With kMixes, each channel of

@@ -14,24 +14,29 @@ constexpr double kSeries[] = {
     1,         1,          1. / 2,      1. / 6,       1. / 24,       1. / 120,       1. / 720,
     1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
 
+// Fitted to the least relative error on the range of r, which is 3e-9.
+constexpr double kShortSeries[] = {1, 1, 0.49999994, 0.16666521, 0.04166839, 0.008368735, 0.001381456};
+
 // Replaces each x with e^x, as 2^n × e^r with |r| <= ln(2) / 2. NaN stays NaN. Unless kWholeRange, x must be at most 0,
-// and results that would be subnormal are 0. Several vectors advance together, because each is one long chain of
-// dependent operations.
+// and results that would be subnormal, or nearly so, are 0. Several vectors advance together, because each is one long
+// chain of dependent operations.
 template <class S, bool kWholeRange = false, int kCount>
 SLIM_INLINE void exponentiate(Vector<S> (&x)[kCount]) {
   constexpr bool kDouble = std::is_same_v<S, double>;
   using Integers = typename VectorOf<std::conditional_t<kDouble, uint64_t, uint32_t>, kLanes<S>>::Type;
   constexpr int kMantissa = kDouble ? 52 : 23;
-  constexpr S kLowest = kWholeRange ? -104 : kDouble ? -708 : -87;
+  // The factors are 2^(n - 1) and 2 × e^r. Unless kWholeRange, the exponent's bits of the first are 0 at this bound.
+  constexpr auto kLowest = static_cast<S>(kWholeRange ? -104 : kDouble ? -708.4 : -87.3);
   static_assert(!(kWholeRange && kDouble));
-  // Adding this rounds to an integer, and leaves it in the low bits with the exponent's bias added.
-  constexpr S kRounder = kDouble ? 0x1.8p52 + 1023 : 0x1.8p23 + 127;
+  // Adding this rounds to an integer, and leaves it in the low bits with the exponent's bias less 1 added.
+  constexpr S kRounder = kDouble ? 0x1.8p52 + 1022 : 0x1.8p23 + 126;
   // ln(2) in two parts, the first so short that n times it is exact.
   constexpr S kLn2High = kDouble ? 0x1.62e42feep-1 : 0x1.62e4p-1;
   constexpr auto kLn2Low = static_cast<S>(kDouble ? 0x1.a39ef35793c76p-33 : 0x1.7f7d1cf79abcap-20);
   constexpr auto kLog2E = static_cast<S>(1.4426950408889634);
 
-  constexpr int kDegree = kDouble ? 13 : 7;
+  constexpr int kDegree = kDouble ? 13 : 6;
+  constexpr const double* kTerms = kDouble ? kSeries : kShortSeries;
 
   Vector<S> r[kCount];
   Vector<S> power[kCount];
@@ -40,21 +45,22 @@ SLIM_INLINE void exponentiate(Vector<S> (&x)[kCount]) {
     if constexpr (kWholeRange) {
       x[i] = x[i] > 89 ? splat<S>(89) : x[i];  // which still overflows
     }
+    x[i] = larger(settled(splat(kLowest)), x[i]);
     const Vector<S> biased = x[i] * kLog2E + kRounder;
     const Vector<S> n = biased - kRounder;
-    const auto vanishes = x[i] < kLowest;
-    r[i] = vanishes ? Vector<S>{} : x[i] - n * kLn2High - n * kLn2Low;
+    r[i] = x[i] - n * kLn2High - n * kLn2Low;
     auto exponent = bits_as<Integers>(biased) << kMantissa;
     if constexpr (kWholeRange) {  // 2^n may be out of range, so a part of it is a factor of its own
       const auto positive = x[i] > 0;
       exponent += positive ? Integers{} - (32U << kMantissa) : Integers{} + (32U << kMantissa);
+      exponent = x[i] == kLowest ? Integers{} : exponent;  // to underflow would be slow
       rest[i] = positive ? splat<S>(0x1p32) : splat<S>(0x1p-32);
     }
-    power[i] = vanishes ? Vector<S>{} : bits_as<Vector<S>>(exponent);
-    x[i] = splat(static_cast<S>(kSeries[kDegree]));
+    power[i] = bits_as<Vector<S>>(exponent);
+    x[i] = splat(static_cast<S>(2 * kTerms[kDegree]));
   }
   SLIM_UNROLL for (int term = kDegree - 1; term >= 0; --term) {
-    SLIM_UNROLL for (int i = 0; i < kCount; ++i) { x[i] = x[i] * r[i] + static_cast<S>(kSeries[term]); }
+    SLIM_UNROLL for (int i = 0; i < kCount; ++i) { x[i] = x[i] * r[i] + static_cast<S>(2 * kTerms[term]); }
   }
   SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
     x[i] *= power[i];

@@ -1,6 +1,7 @@
 // The table of kernels for the instruction set that SLIM_ISA names.
 #include "cpu/isa/normal.h"
 #include "cpu/isa/products.h"
+#include "cpu/isa/rows.h"
 #include "cpu/isa/softmax.h"
 #include "cpu/isa/winograd.h"
 
@@ -25,12 +26,16 @@ consteval Kernels make_kernels() {
   }
   kernels.add_row = add_row<T>;
   kernels.sum_rows = sum_rows<T>;
+  kernels.largest_rows = largest_rows<S>;
   kernels.softmax_columns = softmax_columns<S>;
   kernels.softmax_row = softmax_row<S>;
   kernels.depthwise = depthwise<T>;
-  kernels.winograd_weight = winograd<S, 3, 4>;
-  kernels.winograd_input = winograd<S, 4, 4>;
-  kernels.winograd_output = winograd<S, 4, 2>;
+  if constexpr (std::is_same_v<T, S>) {
+    kernels.winograd2 = kWinograd<S, 2>;
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    kernels.winograd4 = kWinograd<S, 4>;
+  }
   return kernels;
 }
 

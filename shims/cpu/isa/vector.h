@@ -52,6 +52,7 @@ template <class T>
 using Vector = typename VectorOf<Sum<T>, kLanes<T>>::Type;
 
 using Words = VectorOf<uint32_t, kLanes<float>>::Type;
+using Integers = VectorOf<int32_t, kLanes<float>>::Type;
 using HalfWords = VectorOf<uint16_t, kLanes<float>>::Type;
 
 template <class T>
@@ -70,6 +71,9 @@ template <class T>
 SLIM_INLINE Vector<T> splat(T value) {
   return value - Vector<T>{};
 }
+
+// Into the level 2 cache only. For a stream from memory that is faster, since more lines can be under way at once.
+SLIM_INLINE void prefetch_far(const std::byte* from) { __builtin_prefetch(from, 0, 2); }
 
 // Keeps the compiler from regrouping a run of additions, which would change floats or spill integers to memory.
 template <class V>
@@ -104,6 +108,21 @@ SLIM_INLINE Words zero_extend(HalfWords narrow) {
 #endif
 }
 
+// A byte for each lane.
+SLIM_INLINE Words sign_extend(const std::byte* from) {
+#if defined(__AVX512F__)
+  return Words(_mm512_maskz_cvtepi8_epi32(0xffff, read<__m128i>(from)));
+#elif defined(__AVX2__)
+  return Words(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read<int64_t>(from))));
+#elif defined(__aarch64__)
+  return Words(vmovl_s16(vget_low_s16(vmovl_s8(int8x8_t(vdup_n_u32(read<uint32_t>(from)))))));
+#else
+  return Words(__builtin_convertvector(read<VectorOf<int8_t, kLanes<float>>::Type>(from), Integers));
+#endif
+}
+
+SLIM_INLINE Vector<float> to_floats(Words sums) { return __builtin_convertvector(Integers(sums), Vector<float>); }
+
 template <class T>
 SLIM_INLINE Vector<T> load(const std::byte* from) {
   if constexpr (std::is_same_v<T, BFloat16>) {
@@ -123,17 +142,7 @@ SLIM_INLINE Vector<T> load(const std::byte* from) {
     return bits_as<Vector<T>>((shifted >= 0x0f800000 ? shifted | 0x7f800000 : finite) | (bits >> 15 << 31));
 #endif
   } else if constexpr (std::is_same_v<T, int8_t>) {
-    using Integers = VectorOf<int32_t, kLanes<T>>::Type;
-#if defined(__AVX512F__)
-    const auto wide = bits_as<Integers>(_mm512_maskz_cvtepi8_epi32(0xffff, read<__m128i>(from)));
-#elif defined(__AVX2__)
-    const auto wide = bits_as<Integers>(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read<int64_t>(from))));
-#elif defined(__aarch64__)
-    const auto wide = Integers(vmovl_s16(vget_low_s16(vmovl_s8(int8x8_t(vdup_n_u32(read<uint32_t>(from)))))));
-#else
-    const auto wide = __builtin_convertvector(read<typename VectorOf<T, kLanes<T>>::Type>(from), Integers);
-#endif
-    return __builtin_convertvector(wide, Vector<T>);
+    return to_floats(sign_extend(from));
   } else {
     return read<Vector<T>>(from);
   }

@@ -278,10 +278,10 @@ class Worker {
       piece = lookahead_.done() || rows - row < 2 * kPieceRows ? rows - row : kPieceRows;
       lookahead_.fetch(steps * kBytesPerStep * piece / kPieceRows);
       std::byte* to = bytes(c + row * width);
-      run_tiles(
-          sums_,
-          {&rows_[row], &start, 1, steps, a_step, bytes(b), to, stride, add ? to : nullptr, stride, bytes(b), 0, false},
-          piece, width);
+      run_tiles(sums_,
+                {&rows_[row], &start, 1, steps, a_step, bytes(b), to, stride, add ? to : nullptr, stride, bytes(b), 0,
+                 0, false},
+                piece, width);
     }
   }
 

@@ -10,9 +10,9 @@
 #include "core/packed.h"
 #include "core/pages.h"
 #include "core/parallel.h"
+#include "cpu/gemm/winograd.h"
 #include "cpu/ops/operands.h"
 #include "cpu/ops/ops.h"
-#include "cpu/ops/winograd.h"
 
 namespace slim::cpu {
 namespace {
@@ -265,35 +265,15 @@ void convolve_dense(const Problem& p) {
   const Kernels& kernels = kernels_for(p.input.dtype(), segment_length(p) % 2 == 0);
   const auto multiply = [&](const GemmRows& a, const GemmColumns& b) {
     const int64_t group_bytes = b.columns * kernels.item_size;
-    through_contiguous(p.out, [&](std::byte* out) {
-      const Epilogue epilogue{out, b.batches * group_bytes, p.bias_bytes(), 0, 1, 1, p.fusion};
-      gemm(kernels, a, b, {epilogue, group_bytes, group_bytes});
-    });
+    through_contiguous(
+        p.out,
+        [&](std::byte* out) {
+          const Epilogue epilogue{out, b.batches * group_bytes, p.bias_bytes(), 0, 1, 1, p.fusion};
+          convolve_rows(kernels, a, b, {epilogue, group_bytes, group_bytes});
+        },
+        p.fusion.residual == p.out.bytes() && suits_winograd(kernels, a, b));
   };
   with_operands(kernels, p, 0, std::cref(multiply));
-}
-
-bool suits_winograd(const Problem& p) {
-  const auto plain = [&](int64_t d) {
-    return p.taps(d) == 3 && p.axes[d].step == 1 && p.axes[d].dilation == 1 && p.axes[d].origin <= 0;
-  };
-  return p.weight.size(0) == 1 && p.input.size(1) == 1 && p.out.size(1) == 1 && p.taps(0) == 1 &&
-         p.axes[0].origin == 0 && plain(1) && plain(2) &&
-         winograd_suits(p.out.dtype(), p.out.size(0), p.out.size(2), p.out.size(3), p.input.size(-1), p.out.size(-1));
-}
-
-// False if a sum was not finite: the transforms overflow on values that the direct sum can bear.
-bool convolve_winograd(Problem p) {
-  const SlimTensor padded = padded_input(p, p.input.dtype());
-  const WeightMatrices weight(kernels_for(p.input.dtype()), p.weight, p.weight.size(-1));
-  const bool direct = p.out.is_contiguous() && p.fusion.residual != p.out.bytes();
-  const SlimTensor result = direct ? p.out : empty(p.out.sizes(), p.out.dtype());
-  const bool finite = winograd({padded, weight.columns(), p.bias_bytes(), result.bytes(), p.out.size(0), p.out.size(2),
-                                p.out.size(3), p.fusion});
-  if (finite && !direct) {
-    copy(p.out, result);
-  }
-  return finite;
 }
 
 // A phase of a transposed convolution that no tap reaches.
@@ -311,7 +291,7 @@ void convolve(const Problem& p) {
     fill_with_bias(p);
   } else if (suits_depthwise(p)) {
     convolve_depthwise(p);
-  } else if (!suits_winograd(p) || !convolve_winograd(p)) {
+  } else {
     convolve_dense(p);
   }
 }

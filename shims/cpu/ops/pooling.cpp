@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/parallel.h"
+#include "cpu/kernels.h"
 #include "cpu/ops/operands.h"
 
 namespace slim::cpu {
@@ -21,6 +22,8 @@ struct Pixel {
   Box box;
   int64_t height, width, inner;  // of the input
   int64_t input, out;
+
+  int64_t first() const { return (box[0].begin * height + box[1].begin) * width + box[2].begin; }
 
   template <class F>
   [[gnu::always_inline]] void for_each_input(const F& f) const {
@@ -52,9 +55,9 @@ class Pooler {
 
   const SlimTensor& input() const { return input_; }
 
-  // Calls strip.operator()<kCount>(pixel, channel) for every output.
-  template <class Strip>
-  void run(const SlimTensor& out, const Strip& strip) const {
+  // Calls visit(pixel) for every output pixel. Each thread has its own copy of `visit`.
+  template <class Visit>
+  void run(const SlimTensor& out, const Visit& visit) const {
     if (out.numel() == 0) {
       return;
     }
@@ -64,6 +67,7 @@ class Pooler {
     const int64_t lines = out.numel() / (inner * out.size(-1));
     const int64_t volume = (op_.space == 3 ? input_.size(-3) : 1) * input_.size(-2) * input_.size(-1) * inner;
     parallel_for(lines, kGrain * lines / input_.numel(), [&](int64_t begin, int64_t end) {
+      Visit own = visit;
       Pixel pixel{{}, input_.size(-2), input_.size(-1), inner, 0, begin * inner * out.size(-1)};
       for (int64_t line = begin; line < end; ++line) {
         const int64_t plane = line / std::ssize(heights);
@@ -71,13 +75,7 @@ class Pooler {
         pixel.box = {windows_[0][plane % windows_[0].size()], heights[line % heights.size()], {}};
         for (const Window& window : windows_[2]) {
           pixel.box[2] = window;
-          int64_t channel = 0;
-          for (; channel + kStrip <= inner; channel += kStrip) {
-            strip.template operator()<kStrip>(pixel, channel);
-          }
-          for (; channel < inner; ++channel) {
-            strip.template operator()<1>(pixel, channel);
-          }
+          own(pixel);
           pixel.out += inner;
         }
       }
@@ -90,6 +88,40 @@ class Pooler {
   std::array<std::vector<Window>, 3> windows_;  // of each output, for depth, height and width
 };
 
+void largest_by_vectors(const Pooler& pooler, const SlimTensor& out, const SlimTensor& indices) {
+  const Kernels& kernels = kernels_for(out.dtype());
+  pooler.run(out, [&, which = std::vector<int64_t>()](const Pixel& pixel) mutable {
+    which.clear();
+    pixel.for_each_input([&](int64_t at) { which.push_back(at); });
+    kernels.largest_rows(pooler.input().bytes() + pixel.input * kernels.sum_size, which.data(), std::ssize(which),
+                         pixel.inner, pixel.first(), out.bytes() + pixel.out * kernels.sum_size,
+                         indices.data<int64_t>() + pixel.out);
+  });
+}
+
+void largest_one_by_one(const Pooler& pooler, const SlimTensor& out, const SlimTensor& indices) {
+  dispatch_among<float, double, int64_t>(out.dtype(), [&]<class T>() {
+    using Limits = std::numeric_limits<T>;
+    const T* const input = pooler.input().data<T>();
+    T* const results = out.data<T>();
+    auto* const positions = indices.data<int64_t>();
+    pooler.run(out, [&](const Pixel& pixel) {
+      for (int64_t channel = 0; channel < pixel.inner; ++channel) {
+        T most = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
+        int64_t where = pixel.first();
+        pixel.for_each_input([&](int64_t at) {
+          const T value = input[pixel.input + at * pixel.inner + channel];
+          const bool better = value > most || std::isnan(value);
+          most = better ? value : most;
+          where = better ? at : where;
+        });
+        results[pixel.out + channel] = most;
+        positions[pixel.out + channel] = where;
+      }
+    });
+  });
+}
+
 }  // namespace
 
 SlimTensor average_pool(const Pooling& op) {
@@ -98,7 +130,7 @@ SlimTensor average_pool(const Pooling& op) {
   dispatch_among<float, double, int64_t>(out.dtype(), [&]<class T>() {
     const T* const input = pooler.input().data<T>();
     T* const results = out.data<T>();
-    pooler.run(out, [&]<int64_t kCount>(const Pixel& pixel, int64_t channel) {
+    const auto strip = [&]<int64_t kCount>(const Pixel& pixel, int64_t channel) {
       std::array<T, kCount> sums{};
       pixel.for_each_input([&](int64_t at) {
         for (int64_t i = 0; i < kCount; ++i) {
@@ -113,39 +145,34 @@ SlimTensor average_pool(const Pooling& op) {
       for (int64_t i = 0; i < kCount; ++i) {
         results[pixel.out + channel + i] = sums[i] / by;
       }
+    };
+    pooler.run(out, [&](const Pixel& pixel) {
+      int64_t channel = 0;
+      for (; channel + kStrip <= pixel.inner; channel += kStrip) {
+        strip.template operator()<kStrip>(pixel, channel);
+      }
+      for (; channel < pixel.inner; ++channel) {
+        strip.template operator()<1>(pixel, channel);
+      }
     });
   });
   return to(out, op.input.dtype(), kCpu);
 }
 
 std::array<SlimTensor, 2> max_pool(const Pooling& op) {
-  const Pooler pooler(op);
-  const SlimTensor out = op.empty_output(pooler.input().dtype());
-  const SlimTensor indices = op.empty_output(DType::Int64);
-  dispatch_among<float, double, int64_t>(out.dtype(), [&]<class T>() {
-    using Limits = std::numeric_limits<T>;
-    using Position = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;  // as wide as T, to share its vector masks
-    const T* const input = pooler.input().data<T>();
-    T* const results = out.data<T>();
-    auto* const positions = indices.data<int64_t>();
-    pooler.run(out, [&]<int64_t kCount>(const Pixel& pixel, int64_t channel) {
-      std::array<T, kCount> most;
-      std::array<Position, kCount> where;
-      most.fill(Limits::has_infinity ? -Limits::infinity() : Limits::lowest());
-      where.fill((pixel.box[0].begin * pixel.height + pixel.box[1].begin) * pixel.width + pixel.box[2].begin);
-      pixel.for_each_input([&](int64_t at) {
-        for (int64_t i = 0; i < kCount; ++i) {
-          const T value = input[pixel.input + at * pixel.inner + channel + i];
-          const Position better = -(static_cast<Position>(value > most[i]) | static_cast<Position>(std::isnan(value)));
-          most[i] = bits_as<T>((bits_as<Position>(value) & better) | (bits_as<Position>(most[i]) & ~better));
-          where[i] = (static_cast<Position>(at) & better) | (where[i] & ~better);
-        }
-      });
-      std::ranges::copy(most, results + pixel.out + channel);
-      std::ranges::copy(where, positions + pixel.out + channel);
-    });
-  });
-  return {to(out, op.input.dtype(), kCpu), indices};
+  const DType dtype = op.input.dtype();
+  const bool vectors = kind_of(dtype) == DTypeKind::Float && op.input.dim() == op.space + 2 &&
+                       op.input.size(1) >= kernels_for(dtype).lanes;
+  const Pooling arranged{op.input, op.space, op.axes, op.channels_last || vectors};  // which repays two copies
+  const Pooler pooler(arranged);
+  const SlimTensor out = arranged.empty_output(pooler.input().dtype());
+  const SlimTensor indices = arranged.empty_output(DType::Int64);
+  vectors ? largest_by_vectors(pooler, out, indices) : largest_one_by_one(pooler, out, indices);
+  if (arranged.channels_last == op.channels_last) {
+    return {to(out, dtype, kCpu), indices};
+  }
+  const Dims strides = op.strides_for(out.sizes());
+  return {copy_as(out, strides, dtype, kCpu), copy_as(indices, strides, DType::Int64, kCpu)};
 }
 
 }  // namespace slim::cpu

@@ -9,6 +9,7 @@
 #include "core/packed.h"
 #include "core/pages.h"
 #include "core/parallel.h"
+#include "cpu/gemm/winograd.h"
 #include "cpu/integer_kernels.h"
 #include "cpu/ops/convolution.h"
 #include "cpu/ops/operands.h"
@@ -57,10 +58,22 @@ SlimTensor shifted(const SlimTensor& given, int shift, DType dtype, int64_t chan
   return out;
 }
 
+// The sums of one row of int8 with each of the dense columns of `b`, which is not packed.
+void dot_columns(const std::byte* row, const GemmColumns& b, std::byte* sums) {
+  parallel_for(b.columns, 4 * kGrain / b.depth, [&](int64_t begin, int64_t end) {
+    integer_kernels().dot_bytes(row, b.data + begin * b.column_stride, b.column_stride, b.depth, end - begin,
+                                sums + begin * 4);
+  });
+}
+
 // Each output channel's sum of weights, as the product with a row of ones.
 StorageRef weight_sums(const Kernels& kernels, const SlimTensor& weight, const GemmColumns& b) {
   const auto fill = [&](std::byte* sums) {
     const std::vector<std::byte> ones(b.depth, std::byte{1});
+    if (!b.packed && b.batches == 1 && b.depth_stride == 1) {
+      dot_columns(ones.data(), b, sums);
+      return;
+    }
     const int64_t start = 0;
     const GemmOutput::Take take = [&](const Sums& block) {
       std::memcpy(sums + (block.batch * b.columns + block.column) * 4, block.data, block.columns * 4);
@@ -97,7 +110,7 @@ void exact_sums(const ops::Convolution& op, int zero_point, int32_t* offsets, co
       block.column += block.batch * b.columns;
       take(block);
     };
-    gemm(kernels, a, b, {{}, 0, 0, &across_groups});
+    convolve_rows(kernels, a, b, {{}, 0, 0, &across_groups});
   };
   as_product(kernels, op, input, static_cast<std::byte>(left), std::cref(multiply));
 }
@@ -293,6 +306,10 @@ void exact_product(const SlimTensor& out, const SlimTensor& a, const SlimTensor&
   const bool direct = out.is_contiguous() && !may_overlap(out, a) && !may_overlap(out, b);
   const SlimTensor result = direct ? out : empty(out.sizes(), out.dtype());
   const int64_t columns = b.size(1);
+  if (direct && a.size(0) == 1 && a.dtype() == DType::Int8 && b.stride(0) == 1 && !is_constant(b)) {
+    dot_columns(contiguous(a).bytes(), GemmColumns::of(b), out.bytes());  // faster than packing `b`
+    return;
+  }
   std::vector<int32_t> offsets(columns);
   exact_sums(OneTap(a, b).op(), 0, offsets.data(), [&](const Sums& block) {
     const int64_t count = block.columns;

@@ -1,0 +1,228 @@
+// A task takes a block of patches and a group of output channels. For each slice of input channels it transforms
+// weights and inputs into 16 or 36 planes, and multiplies plane by plane. Transforming the weights anew costs little,
+// and kept transformed they would take up to 4 times the memory and its bandwidth.
+#include "cpu/gemm/winograd.h"
+
+#include <numeric>
+
+#include "core/pages.h"
+#include "cpu/tasks.h"
+
+namespace slim::cpu {
+namespace {
+
+constexpr int64_t kTaps = 9;
+constexpr int64_t kGroupBytes = 256;
+constexpr int64_t kSliceBytes = 256;
+constexpr int64_t kLeastBlockPatches = 32;
+constexpr int64_t kMostBlockPatches = 64;
+
+// The axes of a convolution's rows.
+enum Axis : uint8_t { Image, Depth, Down, Across };
+
+int64_t count_patches(const GemmRows& a, int64_t side) {
+  return a.sizes[Image] * ceil_div(a.sizes[Down], side) * ceil_div(a.sizes[Across], side);
+}
+
+int64_t count_planes(int64_t side) { return (side + 2) * (side + 2); }
+
+// Equal matrices, a cache line further apart than their size so that they fall in different sets of the cache.
+class Planes {
+ public:
+  Planes(int64_t count, int64_t nbytes)
+      : stride_(nbytes + kCacheLine), storage_(Storage::allocate(count * stride_, kCpu)) {}
+  std::byte* plane(int64_t index) const { return storage_->data() + index * stride_; }
+  Square square(int64_t side, int64_t offset) const { return {storage_->data() + offset, side * stride_, stride_}; }
+
+ private:
+  int64_t stride_;
+  StorageRef storage_;
+};
+
+class Worker {
+ public:
+  Worker(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side,
+         int64_t most_patches)
+      : kernels_(kernels), a_(a), b_(b), out_(out), side_(side), most_patches_(most_patches) {}
+
+  bool run(int64_t first, int64_t count, int64_t first_column) {
+    const int64_t columns = std::min(kGroupBytes / kernels_.sum_size, b_.columns - first_column);
+    patches_.clear();
+    for (int64_t i = 0; i < count; ++i) {
+      patches_.push_back(locate(first + i));
+      rows_[i] = inputs_.plane(0) + i * kSliceBytes;
+    }
+    for (int64_t channel = 0; channel < channels_; channel += kSliceBytes / size_) {
+      const int64_t depth = std::min(kSliceBytes / size_, channels_ - channel);
+      for (int64_t i = 0; i < count; ++i) {
+        transforms_.input({patches_[i].input + channel * size_, a_.strides[Down], a_.strides[Across]},
+                          inputs_.square(side_ + 2, i * kSliceBytes), depth);
+      }
+      for (int64_t column = 0; column < columns; column += kernels_.panel) {
+        const int64_t width = std::min(kernels_.panel, columns - column);
+        transform_weights(channel, depth, first_column + column, width);
+        multiply(depth, column, width, channel > 0);
+      }
+    }
+    bool sound = true;
+    for (int64_t i = 0; sound && i < count; ++i) {
+      sound = write_patch(i, first_column, columns);
+    }
+    return sound;
+  }
+
+ private:
+  // A last patch that does not fit moves back, and skips the outputs of its neighbour.
+  struct Patch {
+    std::byte* input;
+    int64_t row;        // of the product, for its first pixel
+    int64_t top, left;  // how many it skips
+  };
+
+  Patch locate(int64_t index) const {
+    const int64_t across = ceil_div(width_, side_);
+    const int64_t down = ceil_div(height_, side_);
+    const int64_t image = index / across / down;
+    const int64_t y = std::min(index / across % down * side_, height_ - side_);
+    const int64_t x = std::min(index % across * side_, width_ - side_);
+    const int64_t offset = a_.segments[0] + image * a_.strides[Image] + y * a_.strides[Down] + x * a_.strides[Across];
+    return {const_cast<std::byte*>(a_.data) + offset, (image * height_ + y) * width_ + x, -y & (side_ - 1),
+            -x & (side_ - 1)};
+  }
+
+  void transform_weights(int64_t channel, int64_t depth, int64_t column, int64_t width) {
+    Square taps = taps_.square(3, 0);
+    if (b_.packed) {
+      const int64_t tap_bytes = channels_ * width * kernels_.item_size;
+      taps = {const_cast<std::byte*>(b_.data) + (column * b_.depth + channel * width) * kernels_.item_size,
+              3 * tap_bytes, tap_bytes};
+    }
+    for (int64_t tap = 0; !b_.packed && tap < kTaps; ++tap) {
+      kernels_.pack(b_.data + column * b_.column_stride + (tap * channels_ + channel) * b_.depth_stride,
+                    b_.depth_stride, b_.column_stride, depth, width, taps_.plane(tap));
+    }
+    transforms_.weight(taps, weights_.square(side_ + 2, 0), depth * width);
+  }
+
+  void multiply(int64_t depth, int64_t column, int64_t width, bool add) const {
+    int64_t offset = 0;
+    Tile t{};
+    t.a = rows_.data();
+    t.offsets = &offset;
+    t.segments = 1;
+    t.steps = depth / kernels_.step_depth;
+    t.a_step = size_ * kernels_.step_depth;
+    t.c_stride = t.addend_stride = kGroupBytes;
+    t.far_c = true;
+    for (int64_t plane = 0; plane < planes_; ++plane) {
+      offset = inputs_.plane(plane) - inputs_.plane(0);
+      t.b = t.prefetch = weights_.plane(plane);
+      t.c = sums_.plane(plane) + column * kernels_.sum_size;
+      t.addend = add ? t.c : nullptr;
+      run_tiles(transforms_.products != nullptr ? *transforms_.products : kernels_, t, std::ssize(patches_), width);
+    }
+  }
+
+  bool write_patch(int64_t index, int64_t column, int64_t columns) const {
+    const Patch& patch = patches_[index];
+    const Square sums = sums_.square(side_ + 2, index * kGroupBytes);
+    const Epilogue whole = out_.take != nullptr ? Epilogue{} : out_.at(0, patch.row, column * kernels_.item_size);
+    if (out_.take == nullptr && patch.top == 0 && patch.left == 0 && whole.fusion.residual == nullptr &&
+        whole.fusion.activation.kind == Activation::None) {
+      return transforms_.output(sums, {whole.out, width_ * whole.out_stride, whole.out_stride}, columns, whole.addend);
+    }
+    const Square results = results_.square(side_, 0);
+    const bool sound = transforms_.output(sums, results, columns, nullptr);
+    for (int64_t y = patch.top; y < side_; ++y) {
+      const Sums line{results_.plane(side_ * y + patch.left),
+                      results.across,
+                      0,
+                      patch.row + y * width_ + patch.left,
+                      side_ - patch.left,
+                      column,
+                      columns};
+      if (out_.take != nullptr) {
+        (*out_.take)(line);
+      } else {
+        kernels_.finish(line.data, line.stride, line.rows, columns, out_.at(0, line.row, column * kernels_.item_size));
+      }
+    }
+    return sound;
+  }
+
+  const Kernels& kernels_;
+  const GemmRows& a_;
+  const GemmColumns& b_;
+  const GemmOutput& out_;
+  int64_t side_, most_patches_;
+  const WinogradKernels& transforms_ = side_ == 2 ? kernels_.winograd2 : kernels_.winograd4;
+  int64_t size_ = item_size(kernels_.lhs_dtype);  // of both operands, once transformed
+  int64_t height_ = a_.sizes[Down], width_ = a_.sizes[Across], channels_ = b_.depth / kTaps;
+  int64_t planes_ = count_planes(side_);
+  Planes taps_{kTaps, kSliceBytes * kernels_.panel};
+  Planes weights_{planes_, kSliceBytes * kernels_.panel};
+  Planes inputs_{planes_, kSliceBytes * most_patches_};
+  Planes sums_{planes_, kGroupBytes * most_patches_};
+  Planes results_{side_ * side_, kGroupBytes};
+  std::vector<Patch> patches_;
+  std::vector<const std::byte*> rows_ = std::vector<const std::byte*>(most_patches_);
+};
+
+// False if the values do not suit that side, as WinogradKernels::output tells. The output is then incomplete.
+bool winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side) {
+  const int64_t patches = count_patches(a, side);
+  const int64_t group = kGroupBytes / kernels.sum_size;
+  const int64_t groups = ceil_div(b.columns, group);
+  const int threads = threads_for(static_cast<double>(patches) * static_cast<double>(b.depth * b.columns));
+  const int64_t fitting = std::clamp(l2_cache_size() / (count_planes(side) * (kGroupBytes + kSliceBytes)),
+                                     kLeastBlockPatches, kMostBlockPatches);
+  // Enough blocks to give every thread as many tasks as the next.
+  const int64_t blocks = round_up(ceil_div(patches, fitting), threads / std::gcd<int64_t>(groups, threads));
+  Tasks tasks(blocks * groups, threads);
+  std::atomic<bool> sound{true};
+  parallel(threads, [&](int thread, int team) {
+    Worker worker(kernels, a, b, out, side, ceil_div(patches, blocks));
+    tasks.run(thread, team, [&](int64_t task) {
+      const int64_t first = patches * (task / groups) / blocks;
+      const int64_t count = patches * (task / groups + 1) / blocks - first;
+      if (count > 0 && sound && !worker.run(first, count, task % groups * group)) {
+        sound = false;
+      }
+    });
+  });
+  return sound;
+}
+
+// In products for each pair of channels.
+int64_t cost(const GemmRows& a, int64_t side) {
+  constexpr int64_t kTransformCost = 6;  // of the weight, in patches
+  return count_planes(side) * (count_patches(a, side) + kTransformCost);
+}
+
+// A row is three pixels from each of three lines, and its neighbours start one pixel or one line further on.
+bool has_3x3_windows(const GemmRows& a, int64_t size) {
+  return a.sizes.size() == 4 && a.sizes[Depth] == 1 && a.segments.size() == 3 &&
+         a.segments[1] - a.segments[0] == a.strides[Down] && a.segments[2] - a.segments[1] == a.strides[Down] &&
+         a.segment_length * size == 3 * a.strides[Across];
+}
+
+}  // namespace
+
+bool suits_winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b) {
+  constexpr int64_t kLeastChannels = 32;
+  constexpr int64_t kMostExactDepth = INT32_MAX / (4 * 255 * 128);  // integer sums come out four times too large
+  return kernels.winograd2.input != nullptr && b.batches == 1 && has_3x3_windows(a, item_size(kernels.lhs_dtype)) &&
+         std::min(a.sizes[Down], a.sizes[Across]) >= 4 && std::min(b.depth / kTaps, b.columns) >= kLeastChannels &&
+         a.strides[Across] % (kernels.lanes * kernels.sum_size) == 0 && b.columns % kernels.lanes == 0 &&
+         (kernels.sum_dtype != DType::Int32 || b.depth <= kMostExactDepth) && cost(a, 2) < kTaps * count_patches(a, 1);
+}
+
+void convolve_rows(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out) {
+  const bool suits = suits_winograd(kernels, a, b);
+  const bool large = suits && kernels.winograd4.input != nullptr && cost(a, 4) < cost(a, 2);
+  if (!(large && winograd(kernels, a, b, out, 4)) && !(suits && winograd(kernels, a, b, out, 2))) {
+    gemm(kernels, a, b, out);
+  }
+}
+
+}  // namespace slim::cpu
