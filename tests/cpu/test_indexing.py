@@ -164,3 +164,8 @@ def test_rows_are_added_in_their_order_on_any_thread(shape):
     index[-1] = 50
     with pytest.raises(st.SlimTensorError, match="50"):
         call("cpu_index_put", expected, [index], rows, True)
+
+
+def test_sums_of_values_go_on_after_a_negative_index():
+    x, index, source = torch.zeros(5), torch.tensor([1, 4, 1, 0, 2, 2, -1, 3, 1]), 2 ** torch.arange(9.0)
+    assert torch.equal(call("cpu_index_put", x, [index], source, True), x.index_put([index], source, True))

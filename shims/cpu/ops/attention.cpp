@@ -318,7 +318,8 @@ void attend(const Problem& p) {
   const int64_t count = p.query.size(0) * heads * blocks;
   const VisibleKeys<S> visible(p, height);
   const double products = static_cast<double>(p.query.numel()) * static_cast<double>(visible.end()) * (by_row ? 8 : 4);
-  const int threads = count > 1 ? threads_for(products) : 1;
+  constexpr int64_t kPanelCost = 40'000;  // of arranging its operands and results, in multiply-adds
+  const int threads = count > 1 ? threads_for(products + static_cast<double>(by_row ? 0 : count * kPanelCost)) : 1;
   Tasks tasks(count, threads);
   parallel(threads, [&](int thread, int team) {
     Worker<S> worker(p, visible.end(), by_row);

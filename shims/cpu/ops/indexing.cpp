@@ -163,8 +163,21 @@ bool add_to_rows(const ops::Indexed& target, const SlimTensor& values) {
     auto* const rows = target.base.data<float>();
     const float* from = values.data<float>();
     const std::array steps{axis.indices.stride(0), values.stride(0), axis.stride};
+    int64_t done = 0;
+    if (width == 1 && steps == std::array<int64_t, 3>{1, 1, 1}) {  // up to the first index that needs more care
+      const int64_t count = values.size(0);
+#pragma GCC unroll 4
+      for (; done < count; ++done) {
+        if (static_cast<uint64_t>(index[done]) >= static_cast<uint64_t>(size)) {
+          break;
+        }
+        rows[index[done]] += from[done];
+      }
+      index += done;
+      from += done;
+    }
     const auto each = [&](const auto& add) {
-      for (int64_t left = values.size(0); left > 0; --left, index += steps[0], from += steps[1]) {
+      for (int64_t left = values.size(0) - done; left > 0; --left, index += steps[0], from += steps[1]) {
         int64_t row = *index;
         if (static_cast<uint64_t>(row) >= static_cast<uint64_t>(size)) [[unlikely]] {
           if (row < least || row >= size) {
