@@ -37,6 +37,15 @@ SLIM_INLINE Words multiply_pairs(Words a, Words b) {
 // Each policy adds, in every lane, the four products of the bytes of `u` and the signed bytes of `s`. Those of `u` are
 // unsigned, unless kSigned.
 
+// Even and odd bytes are multiplied as int16, which is exact.
+struct ShortDot {
+  static constexpr bool kSigned = false;
+  SLIM_INLINE static Words add(Words sum, Words u, Words s) {
+    return settled(sum + multiply_pairs(u & 0x00ff00ff, Words(Shorts(UnsignedShorts(s) << 8) >> 8)) +
+                   multiply_pairs(Words(UnsignedShorts(u) >> 8), Words(Shorts(s) >> 8)));
+  }
+};
+
 // VNNI's instruction, which is exact. The portable set imitates it, and so runs the very templates that VNNI does.
 // Assembly keeps it out of the compiler's flags, which other processors share.
 struct QuadDot {
@@ -49,8 +58,7 @@ struct QuadDot {
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(u), "x"(s));
     return sum;
 #else
-    return settled(sum + multiply_pairs(u & 0x00ff00ff, Words(Shorts(UnsignedShorts(s) << 8) >> 8)) +
-                   multiply_pairs(Words(UnsignedShorts(u) >> 8), Words(Shorts(s) >> 8)));
+    return ShortDot::add(sum, u, s);
 #endif
   }
 };

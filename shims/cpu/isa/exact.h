@@ -40,11 +40,16 @@ struct ShortStep {
 };
 #endif
 
-// Even and odd bytes are multiplied as int16, which keeps up with the cache. A last column may be repeated.
-inline void dot_bytes(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
-                      std::byte* sums) {
+// Where Dot needs it, `b` is made unsigned by adding 128. A column may be taken twice at the end.
+template <class Dot>
+void dot_bytes(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
+               std::byte* sums) {
   constexpr int kCount = 4;
-  const auto odd = [](Words bytes) __attribute__((always_inline)) { return Words(Shorts(bytes) >> 8); };
+  const Words shift = Words{} + (Dot::kSigned ? 0 : 0x80808080);
+  Words excess{};
+  for (int64_t k = 0; k + kVectorBytes <= depth; k += kVectorBytes) {
+    excess = Dot::add(excess, shift, read<Words>(a + k));
+  }
   for (int64_t first = 0; first < columns; first += kCount) {
     const auto column = [&](int i) __attribute__((always_inline)) { return first + i < columns ? first + i : first; };
     Words lanes[kCount] = {};
@@ -52,12 +57,11 @@ inline void dot_bytes(const std::byte* a, const std::byte* b, int64_t stride, in
     for (; k + kVectorBytes <= depth; k += kVectorBytes) {
       const auto x = read<Words>(a + k);
       SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
-        const auto y = read<Words>(b + column(i) * stride + k);
-        lanes[i] += multiply_pairs(odd(x), odd(y)) + multiply_pairs(odd(x << 8), odd(y << 8));
+        lanes[i] = Dot::add(lanes[i], read<Words>(b + column(i) * stride + k) ^ shift, x);
       }
     }
     SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
-      auto sum = add_lanes<uint32_t, kLanes<float>>(lanes[i]);
+      auto sum = add_lanes<uint32_t, kLanes<float>>(lanes[i] - excess);
       for (int64_t rest = k; rest < depth; ++rest) {
         sum = settled(sum + read<int8_t>(a + rest) * read<int8_t>(b + column(i) * stride + rest));
       }

@@ -33,7 +33,7 @@ consteval IntegerKernels make_kernels(const WinogradKernels& winograd = {}) {
   return {{make_compact<CompactFormat::BFloat16, Dot>(kRows), make_compact<CompactFormat::Int8, Dot>(kRows),
            make_compact<CompactFormat::Int4, Dot>(kRows), make_compact<CompactFormat::Int4Affine, Dot>(kRows)},
           exact,
-          dot_bytes,
+          dot_bytes<std::conditional_t<Dot::kInPairs, ShortDot, Dot>>,
           requantize};
 }
 
