@@ -60,7 +60,6 @@ def main() -> None:
     versions = ", ".join(f"{name} {version(name)}" for name in ["torch", "onnxruntime", "openvino", "llama-cpp-python"])
     setting = f"{machine} ({model}); Python {sys.version.split()[0]}, {versions}."
     report.add("machine", setting)
-    report.blocks["quantizing_machine"] = setting
     for section in progress(arguments.only, "all"):
         import_module(f"bench.{section}").run(options, report)
     if report.targets:
