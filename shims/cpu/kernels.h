@@ -95,9 +95,10 @@ struct Kernels;
 
 // The transforms for a patch of n×n outputs. Each takes `count` squares side by side, which fill whole vectors.
 struct WinogradKernels {
-  // From 3×3 and from (n + 2)×(n + 2), both to the latter, in Kernels::lhs_dtype.
-  void (*weight)(Square from, Square to, int64_t count);
-  void (*input)(Square from, Square to, int64_t count);
+  // From 3×3 and from (n + 2)×(n + 2), both to the latter, in Kernels::lhs_dtype. With n = 4, `weight` is false if a
+  // square is all zeros: a channel that ignores others can have a contrast of its own, which `output` does not see.
+  bool (*weight)(Square from, Square to, int64_t count);
+  bool (*input)(Square from, Square to, int64_t count);
   // Back to n×n, plus `bias`, which may be null. False if a sum is not finite. With n = 4, rounding errors spread over
   // the patch, so it is also false if one pixel's sums are kWinogradContrast times smaller than the mean.
   bool (*output)(Square from, Square to, int64_t count, const std::byte* bias);

@@ -109,6 +109,18 @@ def test_large_inputs_do_not_disturb_the_outputs_beside_them(outside):
         assert ((out - exact).norm(dim=1) <= 1e-5 * exact.norm(dim=1)).all()
 
 
+@pytest.mark.parametrize(("source", "target"), [(0, 0), (37, 21), (79, 79)])
+def test_a_mask_in_a_channel_of_its_own_is_counted_exactly(source, target):
+    rng = random.Random(0)
+    x, weight = values(rng, [1, 80, 24, 24], torch.float32), values(rng, [80, 80, 3, 3], torch.float32)
+    x[:, source], weight[target] = 0, 0
+    x[:, source, 5:14, 5:14], weight[target, source] = 1, 1
+    options = [1, 1], [1, 1], [1, 1], False, [0, 0], 1
+    exact = reference(x.double(), weight.double(), None, *options)
+    for operand in [weight] + 2 * [constant(weight)]:
+        assert torch.equal(call("cpu_convolution", x, operand, None, *options)[:, target].double(), exact[:, target])
+
+
 @pytest.mark.parametrize(
     ("kernel", "stride", "dilation"),
     [([3, 6], [1, 2], [1, 1]), ([3, 3], [2, 1], [2, 1]), ([3, 3], [2, 1], [1, 1]), ([3, 3], [1, 1], [2, 1])],

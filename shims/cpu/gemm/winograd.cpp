@@ -60,7 +60,9 @@ class Worker {
       }
       for (int64_t column = 0; column < columns; column += kernels_.panel) {
         const int64_t width = std::min(kernels_.panel, columns - column);
-        transform_weights(channel, depth, first_column + column, width);
+        if (!transform_weights(channel, depth, first_column + column, width)) {
+          return false;
+        }
         multiply(depth, column, width, channel > 0);
       }
     }
@@ -90,7 +92,7 @@ class Worker {
             -x & (side_ - 1)};
   }
 
-  void transform_weights(int64_t channel, int64_t depth, int64_t column, int64_t width) {
+  bool transform_weights(int64_t channel, int64_t depth, int64_t column, int64_t width) {
     Square taps = taps_.square(3, 0);
     if (b_.packed) {
       const int64_t tap_bytes = channels_ * width * kernels_.item_size;
@@ -101,7 +103,7 @@ class Worker {
       kernels_.pack(b_.data + column * b_.column_stride + (tap * channels_ + channel) * b_.depth_stride,
                     b_.depth_stride, b_.column_stride, depth, width, taps_.plane(tap));
     }
-    transforms_.weight(taps, weights_.square(side_ + 2, 0), depth * width);
+    return transforms_.weight(taps, weights_.square(side_ + 2, 0), depth * width);
   }
 
   void multiply(int64_t depth, int64_t column, int64_t width, bool add) const {
@@ -168,7 +170,7 @@ class Worker {
   std::vector<const std::byte*> rows_ = std::vector<const std::byte*>(most_patches_);
 };
 
-// False if the values do not suit that side, as WinogradKernels::output tells. The output is then incomplete.
+// False if the values do not suit that side, as WinogradKernels tells. The output is then incomplete.
 bool winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side) {
   const int64_t patches = count_patches(a, side);
   const int64_t group = kGroupBytes / kernels.sum_size;

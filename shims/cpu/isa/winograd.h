@@ -86,14 +86,23 @@ SLIM_INLINE void write_column(std::byte*& to, const Square& square, const V (&co
 
 // From elements of T, which kLoad widens to a vector V.
 template <class T, int kFrom, int kTo, class V = Vector<T>, V (*kLoad)(const void*) = read<V>>
-void winograd_operand(Square from, Square to, int64_t count) {
+bool winograd_operand(Square from, Square to, int64_t count) {
   constexpr int64_t kWideSize = sizeof(V{}[0]);
+  Words zeros{};
   for (int64_t i = 0; i < count; i += kVectorBytes / kWideSize) {
+    if constexpr (kFrom == 3 && kTo == 6) {
+      Words bits{};
+      SLIM_UNROLL for (int tap = 0; tap < 9; ++tap) {
+        bits |= read<Words>(from.data + i * kSize<T> + tap / 3 * from.down + tap % 3 * from.across);
+      }
+      zeros |= (bits & 0x7fffffff) - 1;  // only 0 borrows from the sign bit
+    }
     std::byte* next = to.data + i * kWideSize;
     winograd_square<V, kFrom, kTo, kLoad>(from.data + i * kSize<T>, from.down, from.across,
                                           [&](int /*j*/, const auto& column)
                                               __attribute__((always_inline)) { write_column(next, to, column); });
   }
+  return add_lanes<uint32_t, kLanes<float>>(zeros >> 31) == 0;
 }
 
 template <class S, int kSide>
