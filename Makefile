@@ -16,6 +16,7 @@ export PIP_DISABLE_PIP_VERSION_CHECK := 1
 export CMAKE_CXX_COMPILER_LAUNCHER ?= $(shell command -v ccache)
 export CMAKE_C_COMPILER_LAUNCHER ?= $(CMAKE_CXX_COMPILER_LAUNCHER)
 export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_SLOPPINESS := pch_defines,time_macros
 # With one name for the compiler, ccache serves the wheel from the in-place build.
 ifeq ($(origin CXX),default)
 build wheel cudasim: export CXX := c++
@@ -26,7 +27,10 @@ JOBS ?= $(shell nproc)
 GPUS ?= 80
 PY := $(VENV)/bin/python
 NATIVE = $(shell find shims binding cuda tests bench examples -regex '.*\.\(h\|hpp\|c\|cpp\|cu\|cuh\)' 2>/dev/null)
-FILES ?= $(filter shims/%.cpp cuda/%.cpp binding/%.c,$(NATIVE))
+# clang-tidy reads what has changed since this commit, which is the last release.
+SINCE ?= f4979ac
+FILES ?= $(shell $(PY) -m tools.changed_sources $(SINCE) $(filter shims/%.cpp cuda/%.cpp binding/%.c,$(NATIVE)))
+PYTEST = -q -n $(JOBS) --dist worksteal
 CMAKE = cmake $(if $(shell PATH="$(PATH)" command -v ninja),-G Ninja) --log-level=WARNING
 
 # The folder of the model that a script exports. It depends on the script, its libraries and the CPU's features.
@@ -81,7 +85,7 @@ packages: build  # the tests' models, exported once
 	@cd tests && PYTHONPATH=$(CURDIR) $(PY) -m support.cases.prepare $(JOBS)
 
 test: build cudasim packages
-	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim $(PY) -m pytest -q
+	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim $(PY) -m pytest $(PYTEST) $(TESTS)
 
 # The tests of native code, on builds with sanitizers. Python itself is not instrumented, so only the C++ tests can
 # look for leaks and races. CUDA's products are left out: torch aborts under ASan when asked for cuDNN's layouts.
@@ -98,7 +102,7 @@ sanitize: build cudasim packages
 	@tar -c --exclude='*.so' --exclude=lib --exclude=include slimtensor | tar -x -C build/address
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 LD_LIBRARY_PATH=$(CURDIR)/build/cudasim \
-	  $(VENV)/bin/pytest -q -o 'pythonpath=build/address . tests' $(SANITIZED_TESTS)
+	  $(VENV)/bin/pytest $(PYTEST) -o 'pythonpath=build/address . tests' $(SANITIZED_TESTS)
 
 REPORT ?= build/gpu-report.md
 # PyTorch's own operator samples, against libtorch. A check lists the samples that a failure hid, for the next export.
@@ -106,7 +110,7 @@ DTYPE ?= float32
 OPINFO = $(SLIMTENSOR_CACHE)/opinfo/$(DTYPE)-$(shell echo '$(ONLY)' | cat - requirements-dev.txt | cksum | cut -d' ' -f1)
 opinfo: build
 	@for round in 1 2 3 4; do $(PY) tests/opinfo.py export $(OPINFO) --dtype $(DTYPE) --only '$(ONLY)' || exit 1; \
-	  PYTHONPATH=$(CURDIR) $(PY) tests/opinfo.py check $(OPINFO) && exit 0; \
+	  PYTHONPATH=$(CURDIR) $(PY) tests/opinfo.py check $(OPINFO) --dtype $(DTYPE) && exit 0; \
 	  test "$$(cat $(OPINFO)/retry.json)" != "[]" || break; done; exit 1
 
 gpu-check:  # on a machine with a GPU, in the current Python environment and with no network; STAGES="doctor bert" picks some
@@ -128,7 +132,7 @@ lint: $(READY)
 	@$(VENV)/bin/clang-format --dry-run --Werror $(NATIVE)
 
 tidy: build
-	@printf '%s\n' $(FILES) | xargs -P $(JOBS) -n 1 $(VENV)/bin/clang-tidy --quiet -p build/native
+	@printf '%s\n' $(FILES) | xargs -r -P $(JOBS) -n 1 $(VENV)/bin/clang-tidy --quiet -p build/native
 
 format: $(READY)
 	@$(VENV)/bin/clang-format -i $(NATIVE)

@@ -34,7 +34,7 @@ def on_gpu(case, stack):
     with sdpa_kernel(SDPBackend.MATH):  # keeps the strides of the CPU's fused attention out of the graph
         program = case.export()
     if torch.cuda.is_available():
-        return move_to_device_pass(program, "cuda")
+        return move_to_device_pass(program, "cuda:0")
     from support.cases.pretend_gpu import pretend_gpu
 
     return stack.enter_context(pretend_gpu())(program)
