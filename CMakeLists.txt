@@ -5,7 +5,13 @@ project(slimtensor VERSION ${version} LANGUAGES C CXX)
 
 option(SLIM_PYTHON "Build the Python binding" ON)
 option(SLIM_TESTS "Build the programs of tests/shims/native" OFF)
+set(SLIM_BUILT "" CACHE PATH "Build nothing, and install what this other build folder has made")
 set(SLIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(SLIM_BUILT)
+  install(SCRIPT ${SLIM_BUILT}/cmake_install.cmake)
+  return()
+endif()
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -49,11 +55,24 @@ find_header(eigen_folder unsupported/Eigen/FFT "cmeel.prefix/include/eigen3;eige
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS shims/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/shims/cpu/isa/")
-add_library(slimtensor SHARED ${sources} ${generated}/operators.cpp)
-target_include_directories(slimtensor PUBLIC shims/include ${generated}/include PRIVATE shims ${generated})
+# These only pass arguments on or arrange calls of other kernels, so their size counts for more than their speed.
+set(arranging_files "/shims/(composite/|core/blocked|core/ops/(elementwise|indexing|shaping)|runner/manifest/description)")
+set(arranging ${sources})
+list(FILTER arranging INCLUDE REGEX ${arranging_files})
+list(FILTER sources EXCLUDE REGEX ${arranging_files})
+add_library(slimtensor_arranging OBJECT ${arranging} ${generated}/operators.cpp)
+target_compile_options(slimtensor_arranging PRIVATE $<$<CONFIG:Release>:-Os>)
+add_library(slimtensor SHARED ${sources} $<TARGET_OBJECTS:slimtensor_arranging>)
+foreach(target slimtensor slimtensor_arranging)
+  target_include_directories(${target} PUBLIC shims/include ${generated}/include PRIVATE . shims ${generated})
+  # A third of a file's time went to reading these. The option lets ccache see which headers a compilation used.
+  target_precompile_headers(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/shims/core/precompiled.h>")
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>)
+endforeach()
 target_include_directories(slimtensor SYSTEM PRIVATE ${dlpack_folder})
 # Only these two read Eigen. As in libtorch, a complex product does not go out of its way to recover infinities.
-set_source_files_properties(shims/cpu/ops/fft.cpp shims/cpu/ops/lu.cpp PROPERTIES
+set_source_files_properties(shims/cpu/ops/fft.cpp shims/cpu/ops/lu.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_DEFINITIONS "EIGEN_MPL2_ONLY;EIGEN_NO_DEBUG" COMPILE_OPTIONS "-isystem${eigen_folder};-fcx-fortran-rules")
 target_compile_definitions(slimtensor PRIVATE SLIM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(slimtensor PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -32,6 +32,13 @@ static PyObject* retain(PyObject* module, PyObject* object) {
   return address;
 }
 
+static PyObject* retained(PyObject* module, PyObject* address) {
+  (void)module;
+  PyObject* object = PyLong_AsVoidPtr(address);
+  Py_XINCREF(object);
+  return object;
+}
+
 // Indexed by whether the capsule is of the versioned kind.
 static const char* const kFresh[] = {"dltensor", "dltensor_versioned"};
 static const char* const kUsed[] = {"used_dltensor", "used_dltensor_versioned"};
@@ -79,6 +86,7 @@ static PyObject* take_capsule(PyObject* module, PyObject* capsule) {
 }
 
 static PyMethodDef methods[] = {{"retain", retain, METH_O, NULL},
+                                {"retained", retained, METH_O, NULL},
                                 {"use_numpy", use_numpy, METH_VARARGS, NULL},
                                 {"array_of", array_of, METH_O, NULL},
                                 {"run_arrays", (PyCFunction)(void*)run_arrays, METH_FASTCALL, NULL},

@@ -22,9 +22,9 @@ __attribute__((constructor)) static void find_shims(void) {
 # The Python functions that the library calls.
 CALLBACKS = """
 extern "Python" const char* find_library(const char* name);
-extern "Python" void* resolve_shim(void* runner, const char* name);
+extern "Python" AOTITorchError run_kernel(void* kernel, const char* name, const SlimValue* arguments, size_t count,
+                                          SlimKernelResults* results);
 extern "Python" bool show_warning(const char* message);
-extern "Python" void collect_model(void* list, const char* name, SlimModel* model);
 extern "Python" void collect_name(void* list, const char* name);
 extern "Python" void collect_import(void* dict, const char* shim, bool built_in, bool is_operator);
 extern "Python" void collect_time(void* dict, const char* shim, int64_t calls, int64_t nanoseconds);

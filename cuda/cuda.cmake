@@ -33,5 +33,5 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp ${CMAKE_CURRENT_LIST_DIR}/ops/*.cpp)
 target_sources(slimtensor PRIVATE ${sources})
-target_include_directories(slimtensor PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(slimtensor SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})
+target_include_directories(slimtensor_arranging SYSTEM PRIVATE ${CUDA_INCLUDE_DIR})

@@ -4,7 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 from slimtensor import abi, cuda
+from slimtensor._core.comparing import ErrorStats, error_stats
 from slimtensor._core.native import include_dir, library_path
+from slimtensor._ops.calling import call_op, define_op, load_library
+from slimtensor._ops.kernels import register_op
 from slimtensor.errors import (
     DeviceError,
     FormatError,
@@ -17,12 +20,9 @@ from slimtensor.errors import (
 from slimtensor.exporting import export
 from slimtensor.loading import load, load_all
 from slimtensor.model import Model, clone_all
-from slimtensor.ops.calling import call_op, define_op, load_library
-from slimtensor.ops.registry import register_op
 from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, manual_seed, memory_stats, set_num_threads
 from slimtensor.signature import Dim, InputSpec, OutputSpec
 from slimtensor.tensor import Tensor, asarray, empty, empty_strided, from_blob, from_dlpack
-from slimtensor.verification import ErrorStats, error_stats
 
 if TYPE_CHECKING:
     from slimtensor import pte

@@ -12,6 +12,9 @@ class BufferExporter:
 def retain(owner: object, /) -> int:
     """Take a reference to owner; the result is the context for RELEASE."""
 
+def retained(address: int) -> Any:
+    """The object for which retain() gave that address."""
+
 def make_capsule(managed: int, versioned: bool, /) -> object:
     """A DLPack capsule that owns the managed tensor."""
 

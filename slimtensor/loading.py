@@ -1,16 +1,22 @@
 """load() and load_all()."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slimtensor._core import files
 from slimtensor._formats.opening import open_models, weights_by_name
 from slimtensor._formats.stamps import Stamp, digest_of, stamp_of
 from slimtensor._runner.options import Bounds, Options
-from slimtensor.errors import FormatError, UnsupportedError
-from slimtensor.model import Model, WeightSource, make_models
+from slimtensor._runner.parts import Models
+from slimtensor._runner.runner import tensors_for, update_runners
+from slimtensor._runner.starting import start
+from slimtensor._runner.weights import WeightSource, tensors_of
+from slimtensor.errors import FormatError, InputError, UnsupportedError
+from slimtensor.model import Model
+from slimtensor.tensor import Tensor
 
 
 def load(
@@ -23,6 +29,7 @@ def load(
     bounds: Bounds | None = None,
     precision: str | None = None,
     cuda_graphs: bool = False,
+    own_state: bool = False,
 ) -> Model:
     """Load a model from a file, a folder or bytes. This runs its native code: load only what you trust.
 
@@ -30,14 +37,15 @@ def load(
     file's own or supply those that a .pt2 lacks; a .pte takes its .ptd files so. instances is how many calls may run
     at once; further callers wait. bounds gives dynamic sizes, by name, a (least, most or None) in place of the
     recorded one. precision is how the weights of matrix products are held: "bfloat16", "int8" or "int4".
-    cuda_graphs replays warm calls as CUDA graphs.
+    cuda_graphs replays warm calls as CUDA graphs. own_state loads a model with state of its own, though its file shares
+    that state with another model.
     """
     options = Options.checked(device, instances, bounds, precision, cuda_graphs)
     source = files.settled(source)
     origin = _Origin(source, weights, options)
     with open_models(source, weights, device) as models:
         chosen = models.choose(name)
-        (model,) = make_models(models, [chosen], options, weights_by_name(models, weights), True).values()
+        (model,) = make_models(models, [chosen], options, weights_by_name(models, weights), own_state).values()
     model._pickle = functools.partial(origin.reduce, name)
     return model
 
@@ -59,6 +67,42 @@ def load_all(
     options = Options.checked(device, instances, bounds, precision, cuda_graphs)
     with open_models(files.settled(source), weights, device) as models:
         return make_models(models, models.runnable(), options, weights_by_name(models, weights))
+
+
+def make_models(
+    source: Models, names: Sequence[str], options: Options, weights: object = None, own_state: bool = True
+) -> dict[str, Model]:
+    """The one way from a source to models. weights are arrays by name. own_state lets one leave its partners."""
+    every = [source.parts(name) for name in names]
+    label = every[0].manifest.name if len(every) == 1 else source.label
+    given: dict[str, Tensor] | None = None
+    if weights is not None and any(parts.separate for parts in every):
+        known = {weight.name: weight for parts in every for weight in parts.weights()}
+        given = tensors_of(weights, known, {k: v for parts in every for k, v in parts.manifest.tied.items()}, label)
+    started = start(every, options, given or {})
+    with contextlib.ExitStack() as undo:
+        for runnable in started:
+            undo.callback(runnable.close)
+        # Separate weights were replaced before the load; those in a library are written now.
+        pairs = list(zip(every, started, strict=True))
+        runners = [r for parts, runnable in pairs if given is None or not parts.separate for r in runnable.runners]
+        if weights is not None and (runners or given is None):
+            held = {name for runner in runners for name in runner.weight_names()}
+            tensors = (
+                tensors_for(runners, weights, label) if given is None else {n: given[n] for n in held & given.keys()}
+            )
+            update_runners(runners, tensors)
+            for runner in runners:
+                runner.keep_state()
+        if not own_state and len(source.names) > 1:
+            state = [weight.name for runner in started[0].runners for weight, is_state in runner.weights() if is_state]
+            if partners := every[0].partners or source.partners_of(names[0], state):
+                raise InputError(
+                    f"{label} shares state with {', '.join(partners)}. Load them together with load_all(), or give "
+                    "own_state=True (--own-state) for a model that has a copy of its own"
+                )
+        undo.pop_all()
+    return {name: Model(runnable, parts.call_spec) for name, (parts, runnable) in zip(names, pairs, strict=True)}
 
 
 class _Origin:
@@ -104,4 +148,12 @@ def reload(
     """Pickles name this function. On another machine the files may be copies, so their content decides."""
     if stamp_of(paths) != stamp and digest_of(paths) != content:
         raise FormatError(f"cannot unpickle the model: {' or '.join(paths)} has changed since it was pickled")
-    return load(paths[0], name=name, device=device, weights=paths[1:] or None, instances=instances, **(options or {}))
+    return load(
+        paths[0],
+        name=name,
+        device=device,
+        weights=paths[1:] or None,
+        instances=instances,
+        own_state=True,
+        **(options or {}),
+    )

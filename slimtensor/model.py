@@ -6,19 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from slimtensor._core.dtypes import Array
-from slimtensor._core.native import warn
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.interop import Arguments, result_maker
-from slimtensor._runner.options import Options
-from slimtensor._runner.parts import InFolder, Models
-from slimtensor._runner.runner import Runnable, Runner, clone_runners, reset_runners, update_runners
-from slimtensor._runner.starting import start
-from slimtensor._runner.weights import WeightSource, WeightView, tensors_of
+from slimtensor._runner.runner import Runnable, clone_runners, reset_runners, tensors_for, update_runners
+from slimtensor._runner.weights import WeightSource, WeightView
 from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.signature import InputSpec, OutputSpec
 from slimtensor.tensor import Tensor
 
-__all__ = ["Model", "WeightSource", "clone_all", "make_models"]
+__all__ = ["Model", "WeightSource", "clone_all"]
 Key = TypeVar("Key")
 
 
@@ -67,7 +63,7 @@ class Model:
         Names, shapes and dtypes are checked first. Every model that shares a weight sees the change. It waits for
         their running calls, and changes all or none.
         """
-        tensors = _tensors_for(self._runner.runners, mapping, self._name)
+        tensors = tensors_for(self._runner.runners, mapping, self._name)
         with self._runner.alone():
             update_runners(self._runner.runners, tensors)
         self._updates[:] = [True]
@@ -154,45 +150,3 @@ def clone_all(models: Mapping[Key, Model]) -> dict[Key, Model]:
             clones[key] = Model(runner, model._call_spec)
             clones[key]._pickle, clones[key]._updates = model._pickle, model._updates
     return clones
-
-
-def _tensors_for(runners: Sequence[Runner], source: object, label: str) -> dict[str, Tensor]:
-    known = {weight.name: weight for runner in runners for weight, _ in runner.weights()}
-    return tensors_of(source, known, {k: v for runner in runners for k, v in runner.manifest.tied.items()}, label)
-
-
-def make_models(
-    source: Models, names: Sequence[str], options: Options, weights: object = None, alone: bool = False
-) -> dict[str, Model]:
-    """The one way from a source to models. weights are arrays by name. alone warns of a partner left behind."""
-    every = [source.parts(name) for name in names]
-    label = every[0].manifest.name if len(every) == 1 else source.label
-    given: dict[str, Tensor] | None = None
-    if weights is not None and any(parts.separate_weights and not parts.sequence for parts in every):
-        known = {weight.name: weight for parts in every for weight in parts.weights()}
-        given = tensors_of(weights, known, {k: v for parts in every for k, v in parts.manifest.tied.items()}, label)
-    started = start(every, options, given or {})
-    with contextlib.ExitStack() as undo:
-        for runnable in started:
-            undo.callback(runnable.close)
-        # Separate weights were replaced before the load; those in a library are written now.
-        pairs = list(zip(every, started, strict=True))
-        runners = [
-            r for parts, runnable in pairs if given is None or not parts.separate_weights for r in runnable.runners
-        ]
-        if weights is not None and (runners or given is None):
-            held = {name for runner in runners for name in runner.weight_names()}
-            tensors = (
-                _tensors_for(runners, weights, label) if given is None else {n: given[n] for n in held & given.keys()}
-            )
-            update_runners(runners, tensors)
-            for runner in runners:
-                runner.keep_state()
-        if alone and len(source.names) > 1 and not isinstance(every[0].library, InFolder):
-            state = [weight.name for runner in started[0].runners for weight, is_state in runner.weights() if is_state]
-            if partners := every[0].partners or source.partners_of(names[0], state):
-                warn(
-                    f"{label} shares state with {', '.join(partners)}, but loaded alone it has its own; use load_all()"
-                )
-        undo.pop_all()
-    return {name: Model(runnable, parts.call_spec) for name, (parts, runnable) in zip(names, pairs, strict=True)}

@@ -1,6 +1,6 @@
 """What a model takes and gives, as users see it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from slimtensor._core import dtypes
 from slimtensor._core.dtypes import DType
@@ -17,32 +17,14 @@ class Dim(NamedTuple):
         return self.name
 
 
-class _InputFields(NamedTuple):
+class InputSpec(NamedTuple):
+    """One tensor that a model takes."""
+
     dtype: DType
     shape: tuple[int | Dim, ...]
     stride: tuple[int | str, ...]  # in elements; a dynamic one is an expression
     device: str  # "cpu" or "cuda"
-
-
-class InputSpec(_InputFields):
-    """A named tuple of four fields. name is an attribute beside them, and is None where the file has none."""
-
-    name: str | None = None
-
-    def __new__(
-        cls,
-        dtype: DType,
-        shape: tuple[int | Dim, ...],
-        stride: tuple[int | str, ...],
-        device: str,
-        name: str | None = None,
-    ) -> "InputSpec":
-        spec = super().__new__(cls, dtype, shape, stride, device)
-        spec.name = name
-        return spec
-
-    def _replace(self, /, **changes: Any) -> "InputSpec":
-        return InputSpec(**{**self._asdict(), "name": self.name, **changes})
+    name: str | None = None  # None where the file has none
 
     def __str__(self) -> str:
         return f"{dtypes.name_of(self.dtype)}[{', '.join(map(str, self.shape))}]"

@@ -12,48 +12,47 @@ class Form(NamedTuple):
     """How a parameter of one type travels. {} stands for its name."""
 
     c: str  # in a shim
-    boxed: str  # from there to an Argument
     cpp: str  # in the operator's function
     unboxed: str  # the method of Arguments that gives it
 
 
 def _plain(c: str, cpp: str, unboxed: str, name: str) -> dict[str, Form]:
     return {
-        name: Form(f"{c} {{}}", "box({})", cpp, unboxed),
-        f"{name}?": Form(f"{c}* {{}}", "box_optional({})", f"std::optional<{cpp}>", f"optional_{unboxed}"),
+        name: Form(f"{c} {{}}", cpp, unboxed),
+        f"{name}?": Form(f"{c}* {{}}", f"std::optional<{cpp}>", f"optional_{unboxed}"),
     }
 
 
-def _list(c: str, cpp: str, unboxed: str, box: str = "box_list") -> Form:
-    return Form(f"const {c} {{}}, int64_t {{}}_len_", box + "({}, {}_len_)", cpp, unboxed)
+def _list(c: str, cpp: str, unboxed: str) -> Form:
+    return Form(f"const {c} {{}}, int64_t {{}}_len_", cpp, unboxed)
 
 
 _TENSORS = "const std::vector<SlimTensor>&"
 FORMS = {
-    "Tensor": Form("AtenTensorHandle {}", "box({})", "const SlimTensor&", "tensor"),
-    "Tensor?": Form("AtenTensorHandle* {}", "box_optional({})", "const SlimTensor*", "optional_tensor"),
+    "Tensor": Form("AtenTensorHandle {}", "const SlimTensor&", "tensor"),
+    "Tensor?": Form("AtenTensorHandle* {}", "const SlimTensor*", "optional_tensor"),
     "Tensor[]": _list("AtenTensorHandle*", _TENSORS, "tensors"),
-    "Tensor?[]": _list("AtenTensorHandle**", _TENSORS, "tensors", "box_pointers"),
+    "Tensor?[]": _list("AtenTensorHandle**", _TENSORS, "tensors"),
     **_plain("int64_t", "int64_t", "integer", "int"),
     **_plain("double", "double", "real", "float"),
-    **_plain("double", "double", "real", "Scalar"),
+    **_plain("double", "Scalar", "scalar", "Scalar"),
     **_plain("int32_t", "bool", "flag", "bool"),
     **_plain("int32_t", "int64_t", "integer", "enum"),
     **_plain("int32_t", "DType", "dtype", "ScalarType"),
     **_plain("const char*", "std::string_view", "text", "str"),
     "int[]": _list("int64_t*", "IntSpan", "integers"),
-    "int[]?": _list("int64_t**", "std::optional<IntSpan>", "optional_integers", "box_optional_list"),
-    "float[]?": _list("double**", "std::optional<std::span<const double>>", "optional_reals", "box_optional_list"),
-    "Scalar?[]": _list("double**", "std::span<const double* const>", "real_pointers", "box_pointers"),
-    "Device?": Form("int32_t* {}, int32_t {}_index_", "box_device({}, {}_index_)", "std::optional<Device>", "device"),
-    "Generator?": Form("AtenGeneratorHandle* {}", "box_optional({})", "", ""),
+    "int[]?": _list("int64_t**", "std::optional<IntSpan>", "optional_integers"),
+    "float[]?": _list("double**", "", ""),
+    "Scalar?[]": _list("double**", "std::span<const double* const>", "real_pointers"),
+    "Device?": Form("int32_t* {}, int32_t {}_index_", "std::optional<Device>", "device"),
+    "Device": Form("int32_t {}, int32_t {}_index_", "std::optional<Device>", "device"),
+    "Generator?": Form("AtenGeneratorHandle* {}", "", ""),
     # Only aoti_torch_index_put_out has these two.
-    "Handles": Form("const AtenTensorHandle* {}, uint32_t {}_len_", "box_list({}, {}_len_)", _TENSORS, "tensors"),
-    "Bool": Form("bool {}", "box(int32_t({}))", "bool", "flag"),
+    "Handles": Form("const AtenTensorHandle* {}, uint32_t {}_len_", _TENSORS, "tensors"),
+    "Bool": Form("bool {}", "bool", "flag"),
 }
-_KINDS = {"Handles": "Tensor?[]", "Bool": "bool", "enum": "int"}
+_KINDS = {"Handles": "Tensor?[]", "Bool": "bool"}
 _OPTIONS = ["dtype", "layout", "device", "pin_memory"]
-_OLD_HEADERS = ["cpu", "cpu_basic", "cpu_frozen", "cpu_indexing", "cpu_layers", "cpu_random", "cuda"]
 _NOTE = "// Generated from the table of operators.\n"
 _CONVENTIONS = """\
 // The operators that compiled models call, with libtorch's signatures, meaning and output strides.
@@ -64,10 +63,13 @@ _CONVENTIONS = """\
 """
 
 
+def _c_parameters(row: Row) -> list[str]:
+    values = (row.parameters[at] for at in row.shim_order)
+    return [part for value in values for part in FORMS[value.type].c.replace("{}", value.name).split(", ")]
+
+
 def declaration(row: Row, prefix: str) -> str:
-    parameters = [
-        FORMS[value.type].c.replace("{}", value.name) for value in (row.parameters[at] for at in row.shim_order)
-    ]
+    parameters = _c_parameters(row)
     parameters += [f"{FORMS[value.type].c.split()[0]}* ret{at}" for at, value in enumerate(row.returned)]
     return f"AOTITorchError aoti_torch_{prefix}{row.shim}({', '.join(parameters)})"
 
@@ -108,6 +110,7 @@ def _parameter(row: Row, at: int) -> str:
         "kViewed": bool(value.alias) and any(result.alias[:1] == value.alias[0] for result in row.returned),
         "kAnywhere": value.name in row.options.get("anywhere", ()),
         "kBlocked": value.name in row.options.get("blocked", ()),
+        "kPointers": value.type.endswith("?[]"),
     }
     before = row.shim_order[: row.shim_order.index(at)]
     place = sum(1 + FORMS[row.parameters[other].type].c.count(",") for other in before)
@@ -116,34 +119,36 @@ def _parameter(row: Row, at: int) -> str:
 
 
 def _definitions(row: Row) -> str:
-    call = f"entry::{row.function}({', '.join(expression for _, expression in _passed(row))})"
-    body = f"results.add({call})" if row.returned else call
     parameters = ", ".join(_parameter(row, at) for at in range(len(row.parameters)))
-    return (
-        f"constexpr Parameter parameters_{row.shim}[] = {{{parameters}}};\n"
-        f"void run_{row.shim}(const Arguments& arguments, [[maybe_unused]] Results& results) {{ {body}; }}\n"
-    )
+    text = f"constexpr Parameter parameters_{row.shim}[] = {{{parameters}}};\n"
+    if row.built_in:
+        call = f"composite::{row.function}({', '.join(expression for _, expression in _passed(row))})"
+        body = f"results.add({call})" if row.returned else call
+        text += f"void run_{row.shim}(const Arguments& arguments, [[maybe_unused]] Results& results) {{ {body}; }}\n"
+    return text
 
 
 def _entry(row: Row) -> str:
-    cpu = "Native" if "cpu" in row.words else "No"
-    cuda = "Native" if "cuda" in row.words else "Host" if "host" in row.words else "No"
-    fields = f"parameters_{row.shim}, run_{row.shim}, {{Served::{cpu}, Served::{cuda}}}"
+    other = "Python" if "numpy" in row.words else "No"
+    cpu = "Native" if "cpu" in row.words else other
+    cuda = "Native" if "cuda" in row.words else "Host" if "host" in row.words else other
+    run = f"run_{row.shim}" if row.built_in else "nullptr"
+    fields = f"parameters_{row.shim}, {run}, {{Served::{cpu}, Served::{cuda}}}"
     return f'    {{{json.dumps(row.schema)}, "{row.shim}", {fields}, {str("skippable" in row.words).lower()}}},\n'
 
 
 def _shim(row: Row, index: int, prefix: str) -> str:
-    boxed = ", ".join(FORMS[value.type].boxed.replace("{}", value.name) for value in row.parameters)
+    words = ", ".join(f"word({parameter.split()[-1]})" for parameter in _c_parameters(row))
     device = {"cpu_": "DeviceType::CPU", "cuda_": "DeviceType::CUDA"}.get(prefix, "std::nullopt")
     slots = ", ".join(f"ret{at}" for at in range(len(row.returned)))
     return (
-        f"{declaration(row, prefix)} {{\n  const Argument boxed[] = {{{boxed}}};\n"
-        f"  return call_shim(kTable[{index}], __func__, {device}, boxed, {{{slots}}});\n}}\n"
+        f"{declaration(row, prefix)} {{\n  const uint64_t words[] = {{{words}}};\n"
+        f"  return call_shim(kTable[{index}], __func__, {device}, words, {{{slots}}});\n}}\n"
     )
 
 
 def generate(rows: list[Row]) -> dict[str, str]:
-    families = list(dict.fromkeys(row.family for row in rows))
+    families = list(dict.fromkeys(row.family for row in rows if row.built_in))
     public = "".join(
         "".join(f"//{line}\n" for line in row.comment)
         + "".join(f"SLIM_API {declaration(row, p)};\n" for p in row.prefixes)
@@ -154,20 +159,20 @@ def generate(rows: list[Row]) -> dict[str, str]:
         "include/slimtensor/ops.h": f'{_CONVENTIONS}#pragma once\n\n#include "slimtensor/table.h"\n\n'
         f"SLIM_EXTERN_C_BEGIN\n\n{public}\nSLIM_EXTERN_C_END\n",
         "operators.cpp": _NOTE
-        + '#include "slimtensor/ops.h"\n\n#include "abi/shim_arguments.h"\n'
+        + '#include "slimtensor/ops.h"\n\n#include "abi/operators.h"\n'
         + "".join(f'#include "entries/{family}.h"\n' for family in families)
-        + "\nusing namespace slim;\nusing namespace slim::abi;\n\nnamespace {\n"
+        + "\nusing namespace slim;\nusing namespace slim::abi;\nusing namespace slim::dispatcher;\n\nnamespace {\n"
         + "".join(map(_definitions, rows))
         + f"constexpr Operator kTable[] = {{\n{''.join(map(_entry, rows))}}};\n}}\n\n"
-        + "std::span<const Operator> slim::abi::operators() { return kTable; }\n"
+        + "std::span<const Operator> slim::dispatcher::operators() { return kTable; }\n"
         + "".join(_shim(row, index, prefix) for index, row in enumerate(rows) for prefix in row.prefixes),
     }
-    for name in _OLD_HEADERS:
-        files[f"include/slimtensor/ops_{name}.h"] = '// Another name for ops.h.\n#include "slimtensor/ops.h"\n'
     for family in families:
-        prototypes = "".join(_prototype(row) for row in rows if row.family == family and "function" not in row.options)
+        prototypes = "".join(
+            _prototype(row) for row in rows if row.family == family and row.built_in and "function" not in row.options
+        )
         files[f"entries/{family}.h"] = (
-            f'{_NOTE}#pragma once\n\n#include "abi/entry.h"\n\nnamespace slim::abi::entry {{\n{prototypes}}}\n'
+            f'{_NOTE}#pragma once\n\n#include "composite/entry.h"\n\nnamespace slim::composite {{\n{prototypes}}}\n'
         )
     return files
 

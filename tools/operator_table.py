@@ -1,27 +1,34 @@
-"""python -m tools.operator_table [--write]: the table of docs/operators.md, from the built library."""
+"""python -m tools.operator_table [--write]: the lists of docs/operators.md, from the built library."""
 
 import sys
+import textwrap
 from pathlib import Path
 
 from slimtensor._core import operators
-from slimtensor._ops import registry
 
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
-HEADING = "| CPU | CUDA | Operators |\n"
+TITLES: dict[tuple[str, ...], str] = {
+    ("native", "native"): "Kernels for the CPU and for CUDA",
+    ("native", "host"): "A CPU kernel, which serves CUDA through copies",
+    ("native", "no"): "Only the CPU",
+    ("no", "native"): "Only CUDA",
+    ("python", "python"): "NumPy, which serves CUDA through copies",
+    ("no", "no"): "Shims with no kernel, which you can serve",
+}
+HEADING = f"### {TITLES['native', 'native']}"
 
 
 def table() -> str:
-    served = {row.name.removeprefix("aten::"): row.served for row in operators.rows()}
-    numpy = {name.removeprefix("aten::") for name in registry.built_in()}
-    rows: dict[tuple[str, ...], list[str]] = {}
-    for name in sorted(served.keys() | numpy, key=lambda name: (name.strip("_"), name)):
-        fallback = "NumPy" if name in numpy else "no"
-        how = tuple(served.get(name, {}).get(device) or fallback for device in ("cpu", "cuda"))
-        rows.setdefault(how, []).append(f"`{name}`")
-    ordered = sorted(rows.items(), key=lambda row: [["native", "host", "NumPy", "no"].index(how) for how in row[0]])
-    return (
-        HEADING + "|---|---|---|\n" + "".join(f"| {' | '.join(how)} | {', '.join(names)} |\n" for how, names in ordered)
-    )
+    """A list of names for each way of being served on the two devices."""
+    groups: dict[tuple[str, ...], set[str]] = {}
+    for row in operators.rows():
+        groups.setdefault(tuple(how or "no" for how in row.served.values()), set()).add(row.name.removeprefix("aten::"))
+    text = ""
+    for how, title in TITLES.items():
+        names = sorted(groups.pop(how), key=lambda name: (name.strip("_"), name))
+        text += f"### {title}\n\n{textwrap.fill(', '.join(f'`{name}`' for name in names), 120)}\n\n"
+    assert not groups, f"no title for {list(groups)}"
+    return text.removesuffix("\n")
 
 
 if __name__ == "__main__":

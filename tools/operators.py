@@ -44,8 +44,15 @@ class Row(NamedTuple):
         return self.options.get("function", [re.sub("_+", "_", self.shim.lower()).lstrip("_")])[0]
 
     @property
+    def built_in(self) -> bool:
+        return bool(self.words & {"cpu", "cuda"})
+
+    @property
     def prefixes(self) -> list[str]:
-        devices = ["cpu_"] * ("cpu" in self.words) + ["cuda_"] * bool(self.words & {"cuda", "host"})
+        devices = ["cpu_"] * ("cpu" in self.words) + ["cuda_"] * bool(self.words & {"cuda", "host"}) or [
+            "cpu_",
+            "cuda_",
+        ]
         choices = {"device": devices, "aten": ["aten_"], "plain": [""], "none": []}
         return [prefix for kind in self.options.get("as", ["device"]) for prefix in choices[kind]]
 
@@ -90,16 +97,8 @@ def read() -> list[Row]:
             returns = _values(results[1:-1] if results.startswith("(") else results)
             schema = f"{full}({parameters}) -> {results}"
             values = _values(parameters)
-            if "exact" in words:
-                numbers = [
-                    value.name for value in values if value.type.startswith("Scalar") and "Type" not in value.type
-                ]
-                options["anywhere"] = [*options.get("anywhere", ()), *numbers]
-                values = [
-                    v._replace(type=v.type.replace("Scalar", "Tensor")) if v.name in numbers else v for v in values
-                ]
             rows.append(Row(full, schema, values, returns, words, options, family, comment))
         elif line:
             raise ValueError(f"this is no row of the table of operators: {line}")
         comment = []
-    return sorted(rows, key=lambda row: "exact" not in row.words)  # a look-up by name finds the first
+    return rows

@@ -1,4 +1,4 @@
-// The parameters of the kernels that pool and resize, shared with the host.
+// The parameters of the kernels that pool, shared with the host.
 #pragma once
 
 #include "core/dtype_table.h"
@@ -17,15 +17,6 @@ struct PoolParameters {
   DType dtype;
   bool channels_last, count_padding;
   bool by_warp;  // a warp shares each window, and not a thread
-};
-
-struct ResizeParameters {
-  const void* input;
-  void* out;
-  int64_t count, inputs, outputs, inner;
-  double scale;
-  DType input_type, out_type;
-  ops::Filter filter;
 };
 
 }  // namespace slim::cuda

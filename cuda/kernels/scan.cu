@@ -2,6 +2,7 @@
 // totals, the running sum of those, and each segment from there.
 #include <cub/block/block_scan.cuh>
 
+#include "core/ops/categories.h"
 #include "cuda/kernels/common.cuh"
 #include "cuda/kernels/scan.h"
 
@@ -102,6 +103,16 @@ __device__ void write_positions(const NonzeroParameters& p) {
   }
 }
 
+__device__ void repeat_positions(const RepeatParameters& p) {
+  for_each_index(max(p.repeats, p.total), [&](int64_t i) {
+    SLIM_REQUIRE(i >= p.repeats || p.ends[i] >= (i > 0 ? p.ends[i - 1] : 0), "repeats must not be negative");
+    SLIM_REQUIRE(p.ends[p.repeats - 1] == p.total, "the repeats do not add up to output_size");
+    if (i < p.total) {
+      cuda::store(p.dtype, p.out, i, ops::first_above(p.ends, p.repeats, i));
+    }
+  });
+}
+
 }  // namespace
 
 #define SLIM_SCANS(name, Sum)                                     \
@@ -112,5 +123,6 @@ SLIM_SCANS(int64, uint64_t)
 SLIM_SCANS(float32, float)
 SLIM_SCANS(float64, double)
 SLIM_KERNEL(nonzero, NonzeroParameters, write_positions)
+SLIM_KERNEL(repeat_interleave, RepeatParameters, repeat_positions)
 
 }  // namespace slim::cuda

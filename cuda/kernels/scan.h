@@ -29,4 +29,11 @@ struct NonzeroParameters {
   int64_t sizes[kMostDims];
 };
 
+struct RepeatParameters {
+  const int64_t* ends;  // the running sums of the repeats
+  void* out;
+  int64_t repeats, total;
+  DType dtype;
+};
+
 }  // namespace slim::cuda

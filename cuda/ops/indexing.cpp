@@ -76,8 +76,8 @@ void launch(Operation& operation, std::string_view kernel, const ops::Indexed& p
   indexing_kernels().launch(operation, kernel, {blocks_for(p.count, kThreads), kThreads}, p);
 }
 
-SlimTensor filled(double value, DType dtype, const SlimTensor& like) {
-  return expand(upload_element(ops::scalar(value, dtype), like.device()), like.sizes());
+SlimTensor filled(Scalar value, DType dtype, const SlimTensor& like) {
+  return expand(upload_element(value.element(dtype), like.device()), like.sizes());
 }
 
 // Counts the values of each element in a tensor that is laid out like the output, so that one offset serves both.
@@ -154,7 +154,7 @@ void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList ind
                                nonzero));
 }
 
-void scatter_value(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index, double value) {
+void scatter_value(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index, Scalar value) {
   scatter(ops::begin_scatter(out, self, dim, index, filled(value, self.dtype(), index)));
 }
 

@@ -4,12 +4,12 @@
 
 #include "core/ops/cells.h"
 #include "core/ops/convolution.h"
+#include "core/ops/elementwise.h"
 #include "core/ops/embedding_bag.h"
 #include "core/ops/indexing.h"
 #include "core/ops/matmul.h"
 #include "core/ops/multinomial.h"
 #include "core/ops/pooling.h"
-#include "core/ops/products.h"
 #include "core/ops/resize.h"
 #include "core/ops/scan.h"
 #include "core/ops/sort.h"
@@ -30,12 +30,8 @@ void resize(const ops::ResizePass& pass);
 std::array<SlimTensor, 4> embedding_bag(const ops::EmbeddingBag& op);
 void step_cell(const ops::Cell& op);
 
-// One operand may be a 0-d tensor on the CPU.
-SlimTensor add(const SlimTensor& a, const SlimTensor& b, double b_factor);
-SlimTensor multiply(const SlimTensor& a, const SlimTensor& b);
-SlimTensor magnitude(const SlimTensor& input);
-SlimTensor angle(const SlimTensor& input);
-SlimTensor polar(const SlimTensor& magnitudes, const SlimTensor& angles);
+// For the functions of SLIM_COMMON_FUNCTIONS. Operands may be 0-d tensors on the CPU, but not all of them.
+SlimTensor elementwise(const ops::Elementwise& op);
 
 std::array<SlimTensor, 2> sort(const ops::Sort& op);
 SlimTensor cumsum(const ops::Scan& op);
@@ -51,7 +47,7 @@ void scatter(const ops::Scatter& op);
 // These check their arguments themselves. A single value from the host travels in a kernel's parameters.
 void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList indices, const SlimTensor& values,
                bool accumulate);
-void scatter_value(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index, double value);
+void scatter_value(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index, Scalar value);
 
 // These fill `out` and return it.
 SlimTensor fill_fractions(const SlimTensor& out);

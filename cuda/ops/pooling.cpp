@@ -59,12 +59,4 @@ std::array<SlimTensor, 2> max_pool(const ops::Pooling& op) {
   return {pool(op, positions), positions};
 }
 
-void resize(const ops::ResizePass& pass) {
-  const Operation operation({&pass.input});
-  pooling_kernels().launch(
-      operation, concat("resize_", ops::computed_float(pass.out.dtype())), thread_each(pass.out.numel()),
-      ResizeParameters{pass.input.bytes(), pass.out.bytes(), pass.out.numel(), pass.inputs, pass.outputs, pass.inner,
-                       pass.scale, pass.input.dtype(), pass.out.dtype(), pass.filter});
-}
-
 }  // namespace slim::cuda

@@ -156,4 +156,19 @@ SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill) {
   return out;
 }
 
+SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size) {
+  const Operation operation({&repeats});
+  if (repeats.numel() == 0) {
+    require(output_size.value_or(0) == 0, "the repeats add up to 0, not to ", output_size.value_or(0));
+    return empty({0}, repeats.dtype(), operation.device());
+  }
+  const SlimTensor ends = cumsum(ops::check_scan(repeats, 0, {}));
+  const int64_t total = output_size ? *output_size : *to(select(ends, 0, -1), DType::Int64, kCpu).data<int64_t>();
+  require(total >= 0, "the repeats cannot add up to ", total);
+  SlimTensor out = empty({total}, repeats.dtype(), operation.device());
+  scan_kernels().launch(operation, "repeat_interleave", thread_each(std::max(total, ends.numel())),
+                        RepeatParameters{ends.data<int64_t>(), out.bytes(), ends.numel(), total, out.dtype()});
+  return out;
+}
+
 }  // namespace slim::cuda

@@ -1,12 +1,13 @@
 // slim_model_*.
-#include "abi/dispatch/proxy.h"
+#include "abi/boundary.h"
 #include "abi/stable/libraries.h"
-#include "abi/table.h"
 #include "abi/tensor_info.h"
 #include "core/compact.h"
 #include "core/copy.h"
 #include "cpu/gemm/compact.h"
+#include "dispatch/table.h"
 #include "runner/crc32.h"
+#include "runner/executor.h"
 #include "runner/loader/check.h"
 #include "runner/manifest/folder.h"
 #include "runner/sharing.h"
@@ -17,6 +18,10 @@ using namespace slim::abi;
 
 struct SlimModel {
   std::shared_ptr<runner::Model> model;
+};
+
+struct SlimInputRules {
+  runner::Manifest manifest;
 };
 
 namespace {
@@ -48,21 +53,17 @@ std::vector<runner::Model*> models_of(SlimModel* const* models, size_t count) {
   return result;
 }
 
-// A program that was built against an older header has a shorter one.
-SlimModelSource whole_source(const SlimModelSource* given) {
-  const size_t size = deref(given, "the source").struct_size;
-  require(size == sizeof(SlimModelSource) || size == offsetof(SlimModelSource, name),
-          "struct_size is not that of a known SlimModelSource");
-  SlimModelSource source{};
-  memcpy(&source, given, size);
-  return source;
+const SlimModelSource& checked_source(const SlimModelSource* given) {
+  require(deref(given, "the source").struct_size == sizeof(SlimModelSource),
+          "struct_size is not that of SlimModelSource; compile the program with this version's headers");
+  return *given;
 }
 
 // Without what a folder gives.
 runner::ModelSource source_of(const SlimModelSource& given) {
   runner::ModelSource source;
   source.library = range_of(given.library);
-  source.manifest = given.folder != nullptr ? "" : &deref(given.manifest, "the manifest");
+  source.manifest = given.folder != nullptr && given.manifest == nullptr ? "" : &deref(given.manifest, "the manifest");
   source.options = {given.instances == 0 ? 1 : given.instances, given.device_index,
                     given.precision != nullptr ? precision_from_name(given.precision) : Precision::Exported,
                     given.cuda_graphs};
@@ -82,11 +83,20 @@ runner::ModelSource source_of(const SlimModelSource& given) {
   }
   for (SlimModel* other : list_of(given.share_with, given.num_share_with, "models to share with")) {
     const runner::Admission::Ticket ticket(model_of(other).admission(), false);
-    std::ranges::copy(model_of(other).container().weights(), std::back_inserter(source.namesakes));
+    const runner::Container& container = model_of(other).container();
+    if (given.folder != nullptr) {
+      source.folder_copies.insert(container.folder_copies().begin(), container.folder_copies().end());
+    } else {
+      std::ranges::copy(container.weights(), std::back_inserter(source.namesakes));
+    }
   }
-  if (given.resolve != nullptr) {
-    source.resolve = [&given](const char* name) { return given.resolve(given.resolve_context, name); };
-  }
+  source.resolve = [&given](const char* name) -> const void* {
+    if (!std::string_view(name).starts_with("aoti_torch_")) {
+      return is_loaded_library(name) ? name : nullptr;
+    }
+    const void* shim = library_shim(name);
+    return shim == nullptr && given.resolve != nullptr ? given.resolve(given.resolve_context, name) : shim;
+  };
   return source;
 }
 
@@ -94,17 +104,20 @@ std::optional<std::string_view> name_in(const SlimModelSource& given) {
   return given.name != nullptr ? std::optional<std::string_view>(given.name) : std::nullopt;
 }
 
-std::unique_ptr<SlimModel> load(runner::ModelSource source) {
+std::unique_ptr<SlimModel> load(const SlimModelSource& given) {
+  runner::ModelSource source = source_of(given);
+  std::optional<runner::Folder> folder;
+  if (given.folder != nullptr) {
+    folder.emplace(given.folder);
+    if (!given.own_state) {
+      folder->require_own_state(name_in(given));
+    }
+    folder->keep_own_bounds(name_in(given), source.bounds);
+    folder->describe(name_in(given), source);
+    folder->read_weights(name_in(given), source);
+  }
   std::ranges::for_each(source.libraries, load_library);
-  serve_operators(source);
   return std::make_unique<SlimModel>(SlimModel{runner::load_model(source)});
-}
-
-std::unique_ptr<SlimModel> load_from(runner::Folder& folder, std::optional<std::string_view> name,
-                                     runner::ModelSource source) {
-  folder.describe(name, source);
-  source.weights = folder.read_weights(name, source.options.device_index);
-  return load(std::move(source));
 }
 
 const char* text_or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
@@ -152,14 +165,7 @@ AOTITorchError slim_crc32(SlimFileRange range, uint32_t* result) {
 AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model) {
   return guarded([&] {
     SlimModel*& slot = deref(model);
-    const SlimModelSource given = whole_source(source);
-    if (given.folder == nullptr) {
-      slot = load(source_of(given)).release();
-    } else {
-      runner::Folder folder(given.folder);
-      folder.warn_if_state_is_shared(name_in(given));
-      slot = load_from(folder, name_in(given), source_of(given)).release();
-    }
+    slot = load(checked_source(source)).release();
   });
 }
 
@@ -167,16 +173,14 @@ AOTITorchError slim_model_create_all(const SlimModelSource* source,
                                      void (*take)(void* context, const char* name, SlimModel* model), void* context) {
   return guarded([&] {
     require(take != nullptr, "the function to call is null");
-    const SlimModelSource given = whole_source(source);
-    runner::Folder folder(&deref(given.folder, "the folder"));
+    SlimModelSource each = checked_source(source);
+    each.own_state = true;
     std::vector<std::pair<std::string, std::unique_ptr<SlimModel>>> models;
-    for (const std::string& name : folder.names()) {
-      runner::ModelSource parts = source_of(given);
-      folder.keep_own_bounds(name, parts.bounds);
-      if (parts.resolve) {
-        parts.resolve("");
-      }
-      models.emplace_back(name, load_from(folder, name, std::move(parts)));
+    std::vector<SlimModel*> earlier;
+    for (const std::string& name : runner::Folder(&deref(each.folder, "the folder")).names()) {
+      std::tie(each.name, each.share_with, each.num_share_with) =
+          std::tuple(name.c_str(), earlier.data(), earlier.size());
+      earlier.push_back(models.emplace_back(name, load(each)).second.get());
     }
     for (auto& [name, model] : models) {
       take(context, name.c_str(), model.release());
@@ -218,23 +222,30 @@ AOTITorchError slim_model_open(const char* folder, int32_t instances, int32_t de
 
 AOTITorchError slim_model_check(const SlimModelSource* source, SlimImportVisitor visit, void* context) {
   return guarded([&] {
-    const SlimModelSource given = whole_source(source);
+    const SlimModelSource& given = checked_source(source);
     runner::ModelSource parts = source_of(given);
     std::optional<runner::Folder> folder;
     if (given.folder != nullptr) {
       folder.emplace(given.folder).describe(name_in(given), parts);
     }
-    serve_operators(parts);
-    if (!parts.libraries.empty()) {  // only running their code would show which shims they have
-      parts.resolve = [](const char* name) {
-        return std::string_view(name).starts_with("aoti_torch_") ? name : nullptr;
-      };
-    }
-    runner::check_library(parts, [&](const char* shim, bool built_in) {
+    // Only running their code would show what the folder's libraries have.
+    runner::check_library(parts, !parts.libraries.empty(), [&](const char* name, bool built_in) {
       if (visit != nullptr) {
-        visit(context, shim, built_in, find_operator(shim) != nullptr);
+        visit(context, name, built_in, dispatcher::find_operator(name) != nullptr);
       }
     });
+  });
+}
+
+AOTITorchError slim_model_describe(const SlimModelSource* source, void (*take)(void* context, const char* json),
+                                   void* context) {
+  return guarded([&] {
+    require(take != nullptr, "the function to call is null");
+    const SlimModelSource& given = checked_source(source);
+    const runner::ModelSource parts = source_of(given);
+    const runner::Json json = given.folder != nullptr ? runner::Folder(given.folder).description()
+                                                      : runner::Manifest(parts.manifest, parts.bounds);
+    take(context, json.text().c_str());
   });
 }
 
@@ -317,15 +328,23 @@ AOTITorchError slim_model_list_metadata(SlimModel* model, void (*visit)(void* co
   });
 }
 
-AOTITorchError slim_check_inputs(const char* manifest, int32_t device_index, const AtenTensorHandle* inputs,
-                                 size_t count, AtenTensorHandle* checked) {
+AOTITorchError slim_input_rules_create(const char* manifest, SlimInputRules** rules) {
   return guarded([&] {
-    const runner::Manifest rules(&deref(manifest, "the manifest"));
+    SlimInputRules*& slot = deref(rules);
+    slot = new SlimInputRules{runner::Manifest(&deref(manifest, "the manifest"))};
+  });
+}
+
+void slim_input_rules_delete(SlimInputRules* rules) { delete rules; }
+
+AOTITorchError slim_input_rules_check(const SlimInputRules* given_rules, const AtenTensorHandle* inputs, size_t count,
+                                      AtenTensorHandle* checked) {
+  return guarded([&] {
+    const runner::Manifest& rules = deref(given_rules, "the rules").manifest;
     const auto slots = list_of(checked, count, "results");
     std::vector<SlimTensor> given;
     std::ranges::transform(list_of(inputs, count, "inputs"), std::back_inserter(given), unwrap);
-    const runner::CheckedInputs passed(rules, device_from_codes(static_cast<int32_t>(rules.device), device_index),
-                                       given);
+    const runner::CheckedInputs passed(rules, std::nullopt, given);
     passed.require_writable();
     std::vector<OwnedHandle> handles(count);
     for (size_t i = 0; i < count; ++i) {
@@ -356,15 +375,6 @@ AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inp
       slots[i] = {handle, handle != nullptr ? info_of(handle->tensor) : SlimTensorInfo{}};
     });
   });
-}
-
-size_t slim_model_symbols(int64_t* values, size_t room) {
-  const runner::Call* call = runner::Call::current();
-  const size_t count = call != nullptr && values != nullptr ? std::min(room, call->symbols().size()) : 0;
-  if (count != 0) {
-    std::copy_n(call->symbols().begin(), count, values);
-  }
-  return count;
 }
 
 AOTITorchError slim_model_list_weights(SlimModel* model, void (*visit)(void* context, const char* name),

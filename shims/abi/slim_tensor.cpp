@@ -26,13 +26,10 @@ AOTITorchError slim_tensor_wrap(const SlimTensorInfo* info, SlimRelease release,
   return status;
 }
 
-AOTITorchError slim_tensor_constant(AtenTensorHandle tensor, AtenTensorHandle* result) {
-  return returning(result, [&] { return as_constant(unwrap(tensor)); });
-}
-
-AOTITorchError slim_tensor_compact(AtenTensorHandle tensor, const char* precision, AtenTensorHandle* result) {
-  return returning(
-      result, [&] { return as_constant(unwrap(tensor), precision_from_name(&deref(precision, "the precision"))); });
+AOTITorchError slim_tensor_constant(AtenTensorHandle tensor, const char* precision, AtenTensorHandle* result) {
+  return returning(result, [&] {
+    return as_constant(unwrap(tensor), precision != nullptr ? precision_from_name(precision) : Precision::Exported);
+  });
 }
 
 AOTITorchError slim_tensor_as_strided(AtenTensorHandle tensor, int64_t dim, const int64_t* sizes,

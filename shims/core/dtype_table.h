@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/scalar.h"
+#include "core/element_types.h"
 
 // X(enumerator, name, ABI code, C++ type) for each dtype that has a value.
 #define SLIM_VALUE_DTYPES(X)                                   \

@@ -21,7 +21,8 @@ class SlimTensor {
         strides_(other.strides_, tag),
         offset_(other.offset_),
         extent_(other.extent_),
-        dtype_(other.dtype_) {}
+        dtype_(other.dtype_),
+        is_number_(other.is_number_) {}
 
   // Whether it is on the CPU, and owns nothing but its reference to a storage.
   bool is_plain() const { return defined() && device().is_cpu() && !sizes_.spilled() && !strides_.spilled(); }
@@ -45,6 +46,10 @@ class SlimTensor {
   bool is_contiguous() const { return slim::is_contiguous(sizes_, strides_); }
   bool is_dense() const { return slim::is_dense(sizes_, strides_); }
 
+  // Whether it stands for a Scalar. No view or copy of its elements does.
+  bool is_number() const { return is_number_; }
+  void mark_as_number() { is_number_ = true; }
+
   // The address of the first element; null if there is none.
   std::byte* bytes() const { return numel() == 0 ? nullptr : storage_->data() + offset_ * item_size(); }
   template <class T>
@@ -64,6 +69,7 @@ class SlimTensor {
   int64_t offset_ = 0;
   Extent extent_{0, 0};
   DType dtype_ = DType::Float32;
+  bool is_number_ = false;
 };
 
 // As "float32[2, 3]".

@@ -24,12 +24,6 @@ else()
   slim_add_isa(dotprod integer_table.cpp ${in_order} -march=armv8.2-a+dotprod)
 endif()
 
-# These only pass arguments on or arrange calls of other kernels, so their size counts for more than their speed.
-file(GLOB arranging ${PROJECT_SOURCE_DIR}/shims/abi/ops/*.cpp)
-foreach(name core/blocked core/ops/elementwise core/ops/indexing core/ops/shaping)
-  list(APPEND arranging ${PROJECT_SOURCE_DIR}/shims/${name}.cpp)
-endforeach()
-set_source_files_properties(${arranging} ${generated}/operators.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 # Their simple loops are left to the vectorizer.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/shims/cpu/ops/quantized.cpp ${PROJECT_SOURCE_DIR}/shims/cpu/ops/lstm.cpp
   PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

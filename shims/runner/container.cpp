@@ -96,15 +96,17 @@ T Container::ask(Function* function, Arguments... arguments) const {
   return result;
 }
 
-Program::Program(const ModelSource& source, const Manifest& manifest, Device device)
-    : mapping(map_range(source.library)), library(*mapping, device, source.resolve), proxy(source.proxy) {
+LoadedCode::LoadedCode(const ModelSource& source, const Manifest& manifest, Device device)
+    : mapping(map_range(source.library)),
+      executor(manifest, device),
+      library(*mapping, device, {source.resolve, executor}) {
   for (const auto& [name, range] : source.cubins) {
     const StorageRef cubin = map_range(range);
     code.cubins[name].assign(reinterpret_cast<const char*>(cubin->data()), cubin->nbytes());
   }
   require_runnable_kernels(source, manifest, device, library.take_kernel_sample());
   for (const auto& [kernel, threads] : manifest.teams) {
-    code.teams.push_back({library.code_of(kernel), threads});
+    code.teams.push_back({library.code_of(kernel), static_cast<int>(threads)});
   }
 }
 
@@ -112,25 +114,26 @@ Container::Container(const ModelSource& source, const Manifest& manifest, Device
     : device_(device),
       backend_(backend_for(device.type)),
       options_(source.options),
+      folder_copies_(source.folder_copies),
       replayer_(make_replayer(manifest)) {
   require_precision(options_.precision, device);
   require_cpu_features(manifest.cpu_features);
-  program_ = std::make_shared<Program>(source, manifest, device);
+  loaded_ = std::make_shared<LoadedCode>(source, manifest, device);
   create();
   check_counts(manifest);
   const bool from_blob = stored_.empty() && source.blob.size != 0;
-  const StorageRef mapping = from_blob ? load_blob(source.blob) : program_->mapping;
+  const StorageRef mapping = from_blob ? load_blob(source.blob) : loaded_->mapping;
   name_weights(manifest);
   take_weights(source, mapping);
   source.compact.supply(weights_);
   if (!source.compact.items.empty()) {
-    program_->compact_file.emplace(source.compact.file);
+    loaded_->compact_file.emplace(source.compact.file);
   }
   if (std::ranges::any_of(weights_, &Weight::file_backed)) {
-    program_->file.emplace(from_blob ? source.blob : source.library);
+    loaded_->file.emplace(from_blob ? source.blob : source.library);
   }
-  if (from_blob || !program_->file) {
-    detach_from_file(*program_->mapping);
+  if (from_blob || !loaded_->file) {
+    detach_from_file(*loaded_->mapping);
   }
   bind_weights();
 }
@@ -139,7 +142,7 @@ Container::Container(const Container& original, const Manifest& manifest, std::v
     : device_(original.device_),
       backend_(original.backend_),
       options_(original.options_),
-      program_(original.program_),
+      loaded_(original.loaded_),
       folds_(original.folds_),
       stateful_(original.stateful_),
       weights_(std::move(weights)),
@@ -179,8 +182,9 @@ std::unique_ptr<Replayer> Container::make_replayer(const Manifest& manifest) con
 }
 
 void Container::create() {
-  context_.code = &program_->code;
-  find_stored(program_->mapping, [&] {
+  context_.code = &loaded_->code;
+  context_.executor = &loaded_->executor;
+  find_stored(loaded_->mapping, [&] {
     Call call(context_);
     ContainerApi::Container created = nullptr;
     call.finish(api().create(&created, options_.instances, to_text(device_).c_str(), nullptr));
@@ -282,7 +286,7 @@ void Container::bind_weights() {
 void Container::settle() {
   if (folds_) {
     synchronize();
-    on_device([&](void* stream) { call(api().fold_weights, false, stream, program_->proxy.get()); });
+    on_device([&](void* stream) { call(api().fold_weights, false, stream, &loaded_->executor); });
   }
   synchronize();
 }
@@ -291,7 +295,7 @@ void Container::check_usable() const {
   if (abandoned_) {
     fail(ErrorKind::Run, "an update of its weights failed midway; load it again");
   }
-  if ((program_->file && program_->file->changed()) || (program_->compact_file && program_->compact_file->changed())) {
+  if ((loaded_->file && loaded_->file->changed()) || (loaded_->compact_file && loaded_->compact_file->changed())) {
     fail(ErrorKind::Run, "its file, which holds its weights, was overwritten; load it again");
   }
 }
@@ -305,8 +309,8 @@ void Container::notice_writes(std::span<const Update> changed) {
     }
     if (is_constant(weight.tensor) && std::ranges::any_of(changed, touches)) {
       weight.tensor.storage()->packed_copies()->forget();
-      if (weight.file_backed && program_->file) {
-        program_->file->trust_no_touch();
+      if (weight.file_backed && loaded_->file) {
+        loaded_->file->trust_no_touch();
       }
     }
   }
@@ -361,8 +365,7 @@ std::vector<SlimTensor> Container::queue_call(const CheckedInputs& checked, std:
       call.traps = &traps.emplace();
     }
     const OwnChecks checks(checked, given, call);
-    checks.finish(
-        run(handle_.get(), given.data(), given.size(), made.data(), made.size(), stream, program_->proxy.get()));
+    checks.finish(run(handle_.get(), given.data(), given.size(), made.data(), made.size(), stream, &loaded_->executor));
     std::ranges::transform(made, outputs.begin(),
                            [](AtenTensorHandle handle) { return handle != nullptr ? handle->tensor : SlimTensor(); });
   }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/replay.h"
+#include "runner/executor.h"
 #include "runner/hooks/call.h"
 #include "runner/inputs.h"
 #include "runner/loader/library.h"
@@ -13,13 +14,13 @@
 namespace slim::runner {
 
 // What a model and its clones share, and none changes.
-struct Program {
-  Program(const ModelSource& source, const Manifest& manifest, Device device);
+struct LoadedCode {
+  LoadedCode(const ModelSource& source, const Manifest& manifest, Device device);
 
   StorageRef mapping;  // of the library's file, from which each new container tries to copy the weights
+  Executor executor;
   Library library;
   Code code;
-  std::shared_ptr<void> proxy;
   std::optional<FileWatch> file;  // present if weights are read from it in place
   std::optional<FileWatch> compact_file;
 };
@@ -35,6 +36,7 @@ class Container {
   // An output that is None is undefined. No output shares storage with an input or a weight.
   std::vector<SlimTensor> run(const CheckedInputs& checked);
   const std::vector<Weight>& weights() const { return weights_; }
+  const FolderCopies& folder_copies() const { return folder_copies_; }
   // Throws if its weights can no longer be trusted.
   void check_usable() const;
   // Waits for the work that is queued on its device.
@@ -60,7 +62,7 @@ class Container {
   T ask(Function* function, Arguments... arguments) const;
   // Runs body(stream) with the device current.
   void on_device(const std::function<void(void*)>& body) const { backend_.run_model(device_.index, {}, body); }
-  const ContainerApi& api() const { return program_->library.api(); }
+  const ContainerApi& api() const { return loaded_->library.api(); }
 
   void create();
   void find_stored(const StorageRef& mapping, const std::function<void()>& load);
@@ -76,7 +78,7 @@ class Container {
   Device device_;
   DeviceBackend& backend_;
   Options options_;
-  std::shared_ptr<Program> program_;
+  std::shared_ptr<LoadedCode> loaded_;
   CallContext context_;
   bool folds_ = false;  // it computes some weights from others
   bool stateful_ = false;
@@ -85,6 +87,7 @@ class Container {
   std::shared_ptr<std::atomic<void*>> last_stream_ = std::make_shared<std::atomic<void*>>();  // of its state's users
   std::vector<StoredWeight> stored_;  // until ours are bound in their place
   std::vector<Weight> weights_;
+  FolderCopies folder_copies_;      // for the folder's other models to share
   std::vector<OwnedHandle> bound_;  // which the container borrows
   std::unique_ptr<std::remove_pointer_t<ContainerApi::Container>, Destroy> handle_{nullptr, {this}};
   std::unique_ptr<Replayer> replayer_;  // null without cuda_graphs; it goes before the kernels that it launches

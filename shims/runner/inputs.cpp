@@ -23,7 +23,7 @@ bool same_values(const SlimTensor& a, const SlimTensor& b, DType dtype) {
          (a.numel() == 0 || memcmp(first.bytes(), host_values(b, dtype).bytes(), first.span_bytes()) == 0);
 }
 
-CheckedInputs::CheckedInputs(const Manifest& manifest, Device device, std::span<const SlimTensor> given)
+CheckedInputs::CheckedInputs(const Manifest& manifest, std::optional<Device> device, std::span<const SlimTensor> given)
     : manifest_(manifest), given_(given) {
   const size_t count = manifest.inputs.size();
   require(given.size() == count, manifest.name, " takes ", count, count == 1 ? " tensor" : " tensors", ", got ",
@@ -45,7 +45,7 @@ CheckedInputs::CheckedInputs(const Manifest& manifest, Device device, std::span<
     }
   }
   for (size_t i = 0; i < count; ++i) {
-    prepare(i, manifest.inputs[i].device == DeviceType::CPU ? kCpu : device);
+    prepare(i, !device ? given[i].device() : manifest.inputs[i].device == DeviceType::CPU ? kCpu : *device);
   }
 }
 

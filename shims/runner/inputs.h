@@ -11,7 +11,8 @@ bool same_values(const SlimTensor& a, const SlimTensor& b, DType dtype);
 class CheckedInputs {
  public:
   // Throws an Input error that names the input, what was expected and what came. `given` must outlive this.
-  CheckedInputs(const Manifest& manifest, Device device, std::span<const SlimTensor> given);
+  // With no device, each input stays on its own.
+  CheckedInputs(const Manifest& manifest, std::optional<Device> device, std::span<const SlimTensor> given);
 
   // What to give the model: the caller's own tensors, or copies in the layout that the model expects.
   std::span<const SlimTensor> tensors() const { return replaced_.empty() ? given_ : replaced_; }

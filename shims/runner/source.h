@@ -17,6 +17,9 @@ struct Options {
   bool cuda_graphs = false;
 };
 
+// The copies that were made of a folder's file of tensors, by their start and size in it.
+using FolderCopies = std::map<std::tuple<int64_t, int64_t, DeviceType>, StorageRef>;
+
 // As SlimModelSource.
 struct ModelSource {
   FileRange library;
@@ -26,8 +29,8 @@ struct ModelSource {
   StoredCompact compact;
   std::vector<NamedTensor> weights;
   std::vector<Weight> namesakes;  // of other models, to be shared where they are the same
+  FolderCopies folder_copies;
   Resolver resolve;
-  std::shared_ptr<void> proxy;         // what its calls of the proxy executor pass first
   std::vector<std::string> libraries;  // of kernels, which whoever loads the model loads before it
   std::vector<Bound> bounds;
   Options options;

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from slimtensor._checks.samples import Sample
-from slimtensor._core import dtypes, operators
+from slimtensor._core import comparing, dtypes, operators
 from slimtensor._core.dtypes import Array
-from slimtensor._ops import by_name
+from slimtensor._ops import values
 from slimtensor.runtime import manual_seed
 from slimtensor.tensor import Tensor, asarray
 
@@ -32,11 +32,10 @@ def distance(actual: Array, expected: Array, tolerance: float | None = None) -> 
     allowed = _TOLERANCES.get(dtypes.name_of(expected.dtype), 0) if tolerance is None else tolerance
     if not allowed or not expected.size:
         return 0.0 if actual.tobytes() == expected.tobytes() else math.inf
-    ours, theirs = actual.astype(np.complex128), expected.astype(np.complex128)
-    finite = np.isfinite(theirs)
-    if not np.isfinite(ours[finite]).all() or not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-        return math.inf
-    return float(abs(ours[finite] - theirs[finite]).max(initial=0) / (allowed * abs(theirs[finite]).max(initial=1e-30)))
+    magnitudes = abs(expected.astype(np.complex128))
+    return comparing.compare(
+        actual, expected, 0, allowed * magnitudes[np.isfinite(magnitudes)].max(initial=1e-30), True
+    ).worst
 
 
 def _run(name: str, sample: Sample, device: str) -> list[Array]:
@@ -53,7 +52,7 @@ def _run(name: str, sample: Sample, device: str) -> list[Array]:
     if (row := operators.named(name)) and "Device? device" in row.schema:
         kwargs["device"] = device
     manual_seed(0)
-    results = by_name.call(name, args, kwargs)
+    results = values.call(name, args, kwargs)
     results = list(results) if isinstance(results, (tuple, list)) else [results]
     results = results[:1] if name.startswith(_FIRST_RESULT_ONLY) else results + tensors
     return [result.numpy() if isinstance(result, Tensor) else np.asarray(result or 0) for result in results]

@@ -60,7 +60,7 @@ class Maker:
         }
         listed = row.schema.partition("(")[2].rpartition(") ->")[0]
         needed = [
-            part.split() for part in re.sub(r"\(\w!?\)", "", listed).split(", ") if "=" not in part and part != "*"
+            part.split() for part in re.sub(r"\(\w.*?\)", "", listed).split(", ") if "=" not in part and part != "*"
         ]
         if not all(kind in known for kind, _ in needed):
             return []
@@ -99,6 +99,15 @@ def _shapes(m: Maker) -> Samples:
         "empty.memory_format": [given([0, 3])],
         "empty_like": [given(x[:0])],
         "select_scatter": [given(x, m.floats(70), 0, 2)],
+        "where.self": [given(x > 0, x, x[0]), given(z.real > 0, z, z[0])],
+        "prims::rev": [given(z, [1])],
+        "repeat": [given(z, [2, 1, 3])],
+        "resize": [given(x, [7, 9])],
+        "as_strided_copy": [given(x, [5, 9], [3, 2])],
+        "as_strided_scatter": [given(x, m.floats(5, 9), [5, 9], [20, 2])],
+        "diagonal_scatter": [given(x, m.floats(6), 1)],
+        "empty_strided": [given([0, 3], [1, 1])],
+        "new_empty_strided": [given(x, [0, 3], [1, 1])],
     }
 
 
@@ -208,6 +217,9 @@ def _indexing(m: Maker) -> Samples:
         "scatter.src_out": [given(x, 1, places, m.floats(6, 70), out=x)],
         "scatter.value_out": [given(x, 1, places[:, :9], 2.5, out=x)],
         "scatter_reduce.two_out": [given(x, 1, places // 2, x, how, out=x) for how in ("sum", "amax", "mean")],
+        "_unsafe_index.Tensor": [given(x, [rows])],
+        **{name: [given(x, 1, places, m.floats(6, 70))] for name in ("scatter.src", "scatter_add")},
+        "scatter.value": [given(x, 1, places[:, :9], 2.5)],
         "index_select": [given(x, 0, rows)],
         "embedding": [given(x, rows)],
         "gather": [given(x, 1, places)],

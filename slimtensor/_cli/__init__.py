@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from slimtensor._cli.output import note
 from slimtensor._cli.parser import make_parser
+from slimtensor._ops.calling import load_library
 from slimtensor.errors import SlimTensorError
-from slimtensor.ops.calling import load_library
 
 _SIGNALLED = 128  # plus the signal's number, as shells report it
 

@@ -14,7 +14,14 @@ from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import UnsupportedError
 
 _MOST_LISTED = 8
-_SERVED = {"native": "", "host": " (host: through copies)", "python": " (in Python)", "missing": " (missing)"}
+_SERVED = {
+    "native": "",
+    "host": " (host: through copies)",
+    "library": " (from a kernel library)",
+    "python": " (in Python)",
+    "cpu-only": " (only for tensors on the CPU)",
+    "missing": " (missing)",
+}
 
 
 def _model(models: Models, name: str, arguments: Namespace) -> Report:
@@ -23,10 +30,10 @@ def _model(models: Models, name: str, arguments: Namespace) -> Report:
     except UnsupportedError as error:
         return model_report(name, Verdict([], {}, [str(error)]))
     manifest, weights, verdict = parts.manifest, parts.weights(), check_library(parts, arguments.device)
-    if parts.lacking:
+    if parts.separate and parts.separate.lacking:
         known = {weight.name: weight for weight in weights}
         given = tensors_of(arguments.weights, known, manifest.tied, name) if arguments.weights else {}
-        if absent := sorted(set(parts.lacking) - given.keys()):
+        if absent := sorted(set(parts.separate.lacking) - given.keys()):
             verdict.problems.append(f"it lacks weights, which --weights can give: {_some(absent)}")
     shares = [f"it shares state with {', '.join(parts.partners)}; load them with load_all()"] if parts.partners else []
     return model_report(

@@ -90,6 +90,7 @@ def make_parser() -> argparse.ArgumentParser:
             )
             sub.add_argument("--precision", choices=PRECISIONS, help="how to hold the weights of matrix products")
             sub.add_argument("--cuda-graphs", action="store_true", help="replay warm calls as CUDA graphs")
+            sub.add_argument("--own-state", action="store_true", help="load it alone, though it shares state")
         return sub
 
     command("inspect", "say what a file holds and whether it can run here, running none of its code")

@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterable
@@ -11,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from slimtensor._cli.arrays import Arrays
+from slimtensor._core.comparing import compare
 from slimtensor._core.dtypes import Array
 from slimtensor._core.files import MANIFEST
+from slimtensor._runner.manifest import describe
 from slimtensor.errors import InputError
 from slimtensor.loading import load
 from slimtensor.model import Model
@@ -26,31 +27,23 @@ def set_threads(arguments: Namespace) -> None:
 
 def load_model(arguments: Namespace, **replaced: Any) -> Model:
     set_threads(arguments)
-    options = {name: getattr(arguments, name) for name in ("name", "device", "weights", "precision", "cuda_graphs")}
+    options = {
+        name: getattr(arguments, name)
+        for name in ("name", "device", "weights", "precision", "cuda_graphs", "own_state")
+    }
     return load(arguments.file, bounds=dict(arguments.bounds), **options | replaced)
 
 
 def has_float_weights(arguments: Namespace) -> bool:
     """False for a folder that was unpacked with a precision."""
-    manifest = os.path.join(arguments.file, MANIFEST)
-    if not os.path.isfile(manifest):
-        return True
-    with open(manifest, "rb") as lines:
-        return not any(line.startswith(b"precision ") for line in lines)
+    is_folder = os.path.isfile(os.path.join(arguments.file, MANIFEST))
+    return not is_folder or not any(model["rounded"] for model in describe(folder=arguments.file))
 
 
 def relative_errors(results: Iterable[Any], references: Iterable[Any]) -> list[float]:
     """Of each output, in the 2-norm. Infinities and NaNs that agree do not count."""
-    errors = []
-    for pair in zip(results, references, strict=True):
-        result, reference = (np.asarray(x).astype(np.complex64 if np.iscomplexobj(x) else np.float64) for x in pair)
-        if result.shape != reference.shape:
-            errors.append(math.inf)
-            continue
-        differs = (result != reference) & ~(np.isnan(result) & np.isnan(reference))
-        error = float(np.linalg.norm(result[differs] - reference[differs]))
-        errors.append(error / max(float(np.linalg.norm(reference[np.isfinite(reference)])), sys.float_info.min))
-    return errors
+    pairs = zip(map(np.asarray, results), map(np.asarray, references), strict=True)
+    return [compare(a, e, equal_nan=True).relative_error if a.shape == e.shape else math.inf for a, e in pairs]
 
 
 def errors_text(errors: Iterable[float]) -> str:

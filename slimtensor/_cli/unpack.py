@@ -11,10 +11,8 @@ from collections.abc import Collection, Iterator
 
 from slimtensor._cli.output import Report, progress, show, size_text, table
 from slimtensor._core import dtypes
-from slimtensor._core.files import FileRange
 from slimtensor._formats.folder.writing import require_free, write_folder
 from slimtensor._formats.opening import open_models, weights_by_name
-from slimtensor._ops.server import needing_python
 from slimtensor._runner.checking import check_library
 from slimtensor._runner.parts import Models, Parts
 from slimtensor._runner.weights import tensors_of
@@ -29,7 +27,7 @@ def _chosen(source: Models, arguments: Namespace) -> dict[str, Parts]:
         raise InputError("give --all or --name, not both")
     names = source.runnable() if arguments.all else [source.choose(arguments.name)]
     models = {name: source.library_parts(name) for name in names}
-    if sum(parts.shares_by_name for parts in models.values()) > 1:
+    if sum(parts.library.shares_by_name for parts in models.values()) > 1:
         raise UnsupportedError(
             "methods from ExecuTorch 1.4 or earlier share state only when loaded from their own file"
         )
@@ -44,13 +42,13 @@ def _given(source: Models, models: Collection[Parts], weights: object) -> dict[s
     if weights is not None:
         if source.kind != ".pt2":
             raise InputError("a .pte is unpacked with its .ptd files; replace its weights when you load the model")
-        if not all(parts.separate_weights for parts in models):
+        if not all(parts.separate for parts in models):
             raise InputError(f"{source.label} has its weights built in; replace them when you load the model")
         known = {weight.name: weight for parts in models for weight in parts.weights()}
         given = tensors_of(
             weights, known, {k: v for parts in models for k, v in parts.manifest.tied.items()}, source.label
         )
-    if missing := [name for parts in models for name in parts.lacking if name not in given]:
+    if missing := [name for parts in models if parts.separate for name in parts.separate.lacking if name not in given]:
         raise InputError(f"these weights are not in {source.label}, and were not given: {missing[:8]}")
     return given
 
@@ -58,16 +56,15 @@ def _given(source: Models, models: Collection[Parts], weights: object) -> dict[s
 def _check_precision(models: Collection[Parts], precision: str) -> None:
     if other := next((parts.manifest for parts in models if parts.manifest.device != "cpu"), None):
         raise UnsupportedError(f"the precision {precision} is only for the CPU, and {other.name} is for {other.device}")
-    if any(parts.separate_weights for parts in models):
+    if any(parts.separate for parts in models):
         warnings.warn(f"weights outside the library are stored whole, and rounded to {precision} on use", stacklevel=1)
 
 
 def _bytes_of(parts: Parts) -> int:
-    separate = parts.weights() if parts.separate_weights else []
+    separate = parts.weights() if parts.separate else []
     weights = sum(math.prod(w.shape) * dtypes.from_code(dtypes.code_of(w.dtype)).itemsize for w in separate)
-    return weights + sum(
-        part.size for part in (parts.library, parts.blob, *parts.cubins.values()) if isinstance(part, FileRange)
-    )
+    code, cubins, blob = parts.library[:3]
+    return weights + sum(part.size for part in (code, blob, *cubins.values()) if part)
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -90,7 +87,11 @@ def main(arguments: Namespace) -> int:
         operators = {name: verdict.operators for name, verdict in verdicts.items()}
         with progress("unpacking", sum(map(_bytes_of, models.values())), unit="B", unit_scale=True) as advance:
             write_folder(models, operators, given, arguments.folder, advance, arguments.precision)
-    in_python = list(dict.fromkeys(name for served in operators.values() for name in needing_python(served)))
+    in_python = list(
+        dict.fromkeys(
+            name for served in operators.values() for name, how in served.items() if how in ("python", "missing")
+        )
+    )
     for problem in dict.fromkeys(problem for verdict in verdicts.values() for problem in verdict.problems):
         warnings.warn(f"the model cannot run here: {problem}", stacklevel=1)
     if in_python:

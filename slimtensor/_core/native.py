@@ -3,6 +3,7 @@
 import atexit
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,19 @@ except ModuleNotFoundError as error:
         "Run `make build` in the checkout, or leave the checkout to use an installed slimtensor."
     ) from None
 
-__all__ = ["CData", "check", "ffi", "glue", "include_dir", "lib", "library_path", "result_of", "text_of", "warn"]
+__all__ = [
+    "CData",
+    "check",
+    "ffi",
+    "glue",
+    "include_dir",
+    "keep_raised",
+    "lib",
+    "library_path",
+    "result_of",
+    "text_of",
+    "warn",
+]
 
 CData = Any  # a cffi value
 ffi: Any = _cffi.ffi
@@ -41,9 +54,22 @@ def text_of(pointer: CData) -> str:
     return bytes(ffi.string(pointer)).decode(errors="replace")
 
 
+_raised = threading.local()
+
+
+def keep_raised(kind: object, error: BaseException, traceback: Any) -> None:
+    """Keeps the exception of a callback until native code has unwound, and check() raises it.
+
+    No `try` would do: a signal that came while native code ran is raised before the callback's first statement.
+    """
+    _raised.error = error.with_traceback(traceback)
+
+
 def check(status: int) -> None:
     """Raise this thread's last error if status is a failure code."""
     if status:
+        if "error" in vars(_raised):
+            raise vars(_raised).pop("error")
         raise _ERRORS[lib.slim_last_error_kind()](text_of(lib.slim_last_error()))
 
 

@@ -8,13 +8,15 @@ import torch
 from torch._subclasses import FakeTensor
 from torch.utils import _pytree as pytree
 
+from slimtensor._core.comparing import compare as compare_arrays
 from slimtensor._core.expressions import evaluate
 from slimtensor._core.native import warn
 from slimtensor._export.describing import Description
 from slimtensor._export.draft import Draft
 from slimtensor._runner.options import Options
 from slimtensor.errors import DeviceError, RunError, UnsupportedError
-from slimtensor.model import Model, make_models
+from slimtensor.loading import make_models
+from slimtensor.model import Model
 from slimtensor.tensor import asarray
 
 # Of the largest element. Compiled code rounds in other places than eager mode; a wrong result is far beyond these.
@@ -103,14 +105,15 @@ def _difference(got: Any, expected: Any, values: bool) -> str | None:
     if not values or not got.numel():
         return None
     if not (expected.is_floating_point() or expected.is_complex()):
-        wrong = int((got != expected).sum())  # a tie or a rounding can move a few
+        wrong = compare_arrays(got.numpy(), expected.numpy()).mismatches  # a tie or a rounding can move a few
         return f"differs from eager mode's in {wrong} of {got.numel()} elements" if wrong > got.numel() // 50 else None
     tolerance = _TOLERANCES.get(expected.dtype) or _OTHER_TOLERANCE.get(expected.element_size(), 3e-2)
     got, expected = (value.to(torch.complex128 if value.is_complex() else torch.float64) for value in (got, expected))
     largest = float(expected.abs().nan_to_num(0, 0, 0).max())
-    if torch.allclose(got, expected, 0, tolerance * max(largest, 1e-2), equal_nan=True):
+    found = compare_arrays(got.numpy(), expected.numpy(), 0, tolerance * max(largest, 1e-2), equal_nan=True)
+    if not found.mismatches:
         return None
-    return f"differs from eager mode's by {float((got - expected).abs().max()):.3g}, where that reaches {largest:.3g}"
+    return f"differs from eager mode's by {found.stats.max_abs:.3g}, where that reaches {largest:.3g}"
 
 
 class _Trial:
@@ -207,7 +210,8 @@ def compare(description: Description, path: str, module: Any, example: Example) 
 
 def _weights(module: Any, package: Draft) -> dict[str, Any] | None:
     """The module's own, for a package that holds none."""
-    lacking = package.parts("model").lacking
+    separate = package.parts("model").separate
+    lacking = separate.lacking if separate else ()
     if isinstance(module, torch.export.ExportedProgram):
         own = {**module.state_dict, **module.constants}
     else:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from slimtensor._core import safetensors
 from slimtensor._core.files import MANIFEST
+from slimtensor._runner.manifest import describe
+from slimtensor.errors import SlimTensorError
 
 Stamp = list[tuple[int, int, int]]
 
@@ -12,9 +14,8 @@ Stamp = list[tuple[int, int, int]]
 def _files(paths: list[str]) -> Iterator[str]:
     """An unpacked folder stands for the files that its manifest lists, and an index for its shards too."""
     source, *weights = paths
-    if os.path.isfile(manifest := os.path.join(source, MANIFEST)):
-        with open(manifest, errors="replace") as lines:
-            names = [line.rstrip("\n").split(" ", 4)[-1] for line in lines if line.startswith("file ")]
+    if os.path.isfile(os.path.join(source, MANIFEST)):
+        names = [name for model in describe(folder=source) for name in model["files"]]
         yield from (os.path.join(source, name) for name in (MANIFEST, *names))
     elif os.path.isdir(source):
         yield from sorted(os.path.join(folder, name) for folder, _, names in os.walk(source) for name in names)
@@ -27,7 +28,7 @@ def _files(paths: list[str]) -> Iterator[str]:
 def stamp_of(paths: list[str]) -> Stamp | None:
     try:
         return [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(os.stat, _files(paths))]
-    except (OSError, ValueError):
+    except (OSError, SlimTensorError):
         return None
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from slimtensor._core.dtypes import Array
-from slimtensor._ops import by_name
 from slimtensor._ops.layouts import column_major, row_major
+from slimtensor._ops.values import call
 
 
 def adjoint(a: Array) -> Array:
@@ -15,7 +15,7 @@ def adjoint(a: Array) -> Array:
 
 
 def raise_for(info: Array, name: str) -> None:
-    by_name.call("aten::_linalg_check_errors", [info, name], {"is_matrix": not info.ndim})
+    call("aten::_linalg_check_errors", [info, name], {"is_matrix": not info.ndim})
 
 
 def cholesky_ex(a: Array, upper: bool = False, check_errors: bool = False) -> tuple[Array, Array]:
@@ -43,7 +43,7 @@ def _triangle(a: Array, upper: bool, unit: bool) -> Array:
 def solve(a: Array, b: Array) -> Array:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     return column_major(
-        by_name.call(
+        call(
             "aten::_linalg_solve_ex",
             [np.broadcast_to(a, batch + a.shape[-2:]), np.broadcast_to(b, batch + b.shape[-2:])],
             {},

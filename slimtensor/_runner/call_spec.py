@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from slimtensor._core.pytree import Tree, flat_tuple
 from slimtensor._runner.interop import is_array
 from slimtensor.errors import InputError
-from slimtensor.pytree import Tree, flat_tuple
 
 _BAKED_TYPES = (type(None), bool, int, float, str)
 

@@ -8,26 +8,26 @@ from slimtensor._core import devices
 from slimtensor._core import operators as table
 from slimtensor._core.files import FileRange
 from slimtensor._core.native import CData, check, ffi, lib, text_of
-from slimtensor._ops.server import PROXY, Fallbacks, advice_for, served_by
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import InFolder, Parts
 from slimtensor._runner.runner import describe_source
 from slimtensor.errors import DeviceError, UnsupportedError
 
 _VERSION = re.compile(rb"\0(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)(?=\0)")
+_PROXY = "aoti_torch_proxy_executor_call_function"
 _NAMES_WITHIN = 4 << 20  # a library's dynamic strings come before its code
 
 
 class Verdict(NamedTuple):
     shims: list[str]  # all that it imports
-    operators: dict[str, str]  # for each: "native", "host", "python" or "missing"
+    operators: dict[str, str]  # for each: "native", "host", "library", "python", "cpu-only" or "missing"
     problems: list[str]  # why it cannot be loaded here
     needs: dict[str, str] = {}  # the newest version of each of the system's interfaces, as {"GLIBC": "2.34"}
 
 
 @ffi.def_extern()  # type: ignore[untyped-decorator]
 def collect_import(imports: CData, shim: CData, built_in: bool, is_operator: bool) -> None:
-    ffi.from_handle(imports)[text_of(shim)] = built_in
+    ffi.from_handle(imports)[text_of(shim)] = is_operator or not built_in
 
 
 def _versions(start: bytes) -> dict[str, tuple[int, ...]]:
@@ -46,33 +46,32 @@ def _dotted(version: tuple[int, ...]) -> str:
     return ".".join(map(str, version))
 
 
+def _served(name: str, device: str) -> str:
+    """A model for a GPU can call an operator that has only a CPU kernel, on tensors that it has there."""
+    try:
+        return table.served(name, device) or ("cpu-only" if table.served(name, "cpu") else "missing")
+    except UnsupportedError:  # its library gives it no schema
+        return "missing"
+
+
 def check_library(parts: Parts, device: str | None = None) -> Verdict:
     """A damaged library raises FormatError."""
-    manifest, library = parts.manifest, parts.library
-    assert library is not None
-    imports: dict[str, bool] = {}
+    manifest, body = parts.manifest, parts.body
+    imports: dict[str, bool] = {}  # with whether each is an operator
     problems = []
     if device is not None and devices.parse(device)[0] != devices.parse(manifest.device)[0]:
         problems, device = [f"it was compiled for {manifest.device}, and cannot run on {device}"], None
-    # Whatever Python must serve is judged below, so any address does for it: the library is never opened.
-    source = describe_source(parts, Options(device), lambda _: ffi.cast("void*", 1))
+    source = describe_source(parts, Options(device))
     try:
         check(lib.slim_model_check(source.pointer, lib.collect_import, ffi.new_handle(imports)))
     except (UnsupportedError, DeviceError) as error:
         problems.append(str(error))
-    rows = {shim: row for shim, built_in in imports.items() if built_in and (row := table.named(shim))}
+    bundled = body.in_libraries if isinstance(body, InFolder) else ()
     operators = {
-        shim: row.served["cpu" if shim.startswith("aoti_torch_cpu_") else manifest.device] or "missing"
-        for shim, row in rows.items()
+        name: "library" if name in bundled else _served(name, manifest.device)
+        for name in sorted(imports)
+        if imports[name] and name != _PROXY
     }
-    if foreign := [shim for shim, built_in in imports.items() if not built_in]:
-        found = (parts.fallbacks or Fallbacks)()
-        targets = [node.target for node in found.nodes] if PROXY in foreign else []
-        for name in [shim for shim in foreign if shim != PROXY or not targets] + targets:
-            operators[name] = "native" if name in found.in_libraries else served_by(name, manifest.device)
-    if missing := sorted(name for name, served in operators.items() if served == "missing"):
-        problems.append(f"it needs operators that slimtensor lacks: {', '.join(missing)}. {advice_for(missing)}")
-    needs = _versions(_start_of(library.file if isinstance(library, InFolder) else library))
-    return Verdict(
-        sorted(imports), dict(sorted(operators.items())), problems, {k: _dotted(v) for k, v in needs.items()}
-    )
+    needs = _versions(_start_of(body.file if isinstance(body, InFolder) else parts.library.code))
+    shims = sorted(name for name in imports if name.startswith("aoti_torch_"))
+    return Verdict(shims, operators, problems, {family: _dotted(version) for family, version in needs.items()})

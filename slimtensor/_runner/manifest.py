@@ -1,25 +1,26 @@
-"""What the native runner is told about a compiled library. docs/architecture.md gives the text format."""
+"""What the native runner is told about a compiled library.
 
+docs/architecture.md gives the text format. Python writes it, and only the runner reads it.
+"""
+
+import json
+import os
 import re
-from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from slimtensor._core import dtypes
 from slimtensor._core.expressions import Expression, Size, from_postfix, leaves, postfix, readable
+from slimtensor._core.native import CData, check, ffi, lib, text_of
 from slimtensor._runner.call_spec import CallSpec
-from slimtensor.errors import UnsupportedError
 from slimtensor.signature import Dim, InputSpec, OutputSpec
 
-VERSION = 2
+VERSION = 3
 NO_LIMIT = (1 << 63) - 1
 
 
 def _quoted(text: str) -> str:
     return re.sub(rb"[^\w.\-]", lambda byte: b"%%%02X" % ord(byte[0]), text.encode(errors="replace")).decode()
-
-
-def _unquoted(text: str) -> str:
-    return re.sub(rb"%([0-9A-Fa-f]{2})", lambda code: bytes([int(code[1], 16)]), text.encode()).decode(errors="replace")
 
 
 def _one_line(text: str) -> str:
@@ -142,69 +143,47 @@ class Manifest(NamedTuple):
         return "\n".join([f"slimtensor-manifest {VERSION}", *self.lines(), ""])
 
     @staticmethod
-    def parse(text: str, skipped: Collection[str] = ()) -> "Manifest":
-        """The reverse, without the lines whose first word is skipped. Bad text raises ValueError or LookupError."""
-        first, *lines = text.removesuffix("\n").split("\n")
-        magic, _, version = first.partition(" ")
-        if magic != "slimtensor-manifest":
-            raise ValueError("it does not start with 'slimtensor-manifest'")
-        if not 1 <= int(version) <= VERSION:
-            raise UnsupportedError(f"the manifest has version {version}, which needs a newer slimtensor")
-        result = Manifest.empty("", "cpu")
-        for line in lines:
-            key, _, rest = line.partition(" ")
-            result = result if key in skipped else result._with_line(key, rest)
-        for dtype in [rule.dtype for rule in result.inputs] + [rule.dtype or "bool" for rule in result.output_rules]:
-            dtypes.code_of(dtype)
-        return result
+    def read(text: str) -> "Manifest":
+        return Manifest.described(describe(manifest=text))
 
-    def _with_line(self, key: str, rest: str) -> "Manifest":
-        symbols = list(self.symbols)
-        match key, rest.split(" "):
-            case "name", _:
-                return self._replace(name=rest)
-            case "device", ["cpu" | "cuda"]:
-                return self._replace(device=rest)
-            case "gpu", _:
-                return self._replace(gpu=rest)
-            case "checks-itself", [""]:
-                return self._replace(checks_itself=True)
-            case "outputs", [count]:
-                return self._replace(outputs=int(count))
-            case "cpu-feature" | "doubt" | "note", _:
-                {"cpu-feature": self.cpu_features, "doubt": self.doubts, "note": self.notes}[key].append(rest)
-            case "symbol", [name, _, value]:
-                self.symbols[name] = from_postfix(value, symbols)
-            case "input", [dtype, device, "any" | "written" | "unwritten" | "scratch" as use]:
-                self.inputs.append(InputRule(dtype, device, [], use))
-            case "called", [name]:
-                self.inputs[-1] = self.inputs[-1]._replace(name=_unquoted(name))
-            case "unusual-layout", [""]:
-                self.inputs[-1] = self.inputs[-1]._replace(unusual_layout=True)
-            case "dim", [_, lowest, highest, size, stride]:
-                most = None if int(highest) == NO_LIMIT else int(highest)
-                known = None if size == "?" else from_postfix(size, symbols)
-                self.inputs[-1].dims.append(DimRule(known, from_postfix(stride, symbols), int(lowest), most))
-            case "may-be", [choice]:
-                dims = self.inputs[-1].dims
-                dims[-1] = dims[-1]._replace(among=(*dims[-1].among, from_postfix(choice, symbols)))
-            case "guessed-stride", [""]:
-                self.inputs[-1].dims[-1] = self.inputs[-1].dims[-1]._replace(stride_guessed=True)
-            case "require", [holds, *words]:
-                self.guards.append((from_postfix(holds, symbols), " ".join(words)))
-            case "output", [name, dtype, *sizes]:
-                self.output_rules.append(
-                    OutputRule(None if name == "?" else _unquoted(name), None if dtype == "?" else dtype, tuple(sizes))
-                )
-            case "weight", [use, *name_parts]:
-                self.written[" ".join(name_parts)] = use == "written"
-            case "call" | "gives", _:
-                return self._replace(calls=(*self.calls, f"{key} {rest}"))
-            case "team", [threads, kernel]:
-                self.teams[kernel] = int(threads)
-            case "tied" | "metadata", [pair]:
-                name, value = map(_unquoted, pair.split("="))
-                (self.tied if key == "tied" else self.metadata)[name] = value
-            case _:
-                raise ValueError(f"the line {f'{key} {rest}'[:80]!r} is not expected")
-        return self
+    @staticmethod
+    def described(fields: Mapping[str, Any]) -> "Manifest":
+        """From what describe() gives."""
+        names = [name for name, _ in fields["symbols"]]
+
+        def value(text: str) -> Expression:
+            return from_postfix(text, names)
+
+        def dim(size: str, stride: str, least: int, most: int, among: list[str], *rest: Any) -> DimRule:
+            highest = None if most == NO_LIMIT else most
+            return DimRule(
+                value(size) if size else None, value(stride), least, highest, tuple(map(value, among)), *rest
+            )
+
+        converted = {
+            "inputs": [
+                InputRule(dtype, device, [dim(*each) for each in dims], use, name or None, unusual)
+                for dtype, device, dims, use, name, unusual in fields["inputs"]
+            ],
+            "symbols": {name: value(text) for name, text in fields["symbols"]},
+            "output_rules": [
+                OutputRule(n or None, dtype or None, tuple(sizes)) for n, dtype, sizes in fields["output_rules"]
+            ],
+            "guards": [(value(holds), text) for holds, text in fields["guards"]],
+            "calls": tuple(fields["calls"]),
+            **{key: dict(fields[key]) for key in ("written", "teams", "tied", "metadata")},
+        }
+        return Manifest._make(converted.get(key, fields[key]) for key in Manifest._fields)
+
+
+@ffi.def_extern()  # type: ignore[untyped-decorator]
+def collect_name(names: CData, name: CData) -> None:
+    ffi.from_handle(names).append(text_of(name))
+
+
+def describe(**source: str) -> Any:
+    """What the runner reads in the text of a `manifest`, or in that of a `folder`."""
+    texts = {key: ffi.new("char[]", os.fsencode(text)) for key, text in source.items()}
+    given, found = ffi.new("SlimModelSource*", {"struct_size": ffi.sizeof("SlimModelSource"), **texts}), list[str]()
+    check(lib.slim_model_describe(given, lib.collect_name, ffi.new_handle(found)))
+    return json.loads(found[0])

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from slimtensor._core.files import FileRange
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.manifest import Manifest
 from slimtensor.errors import InputError
 from slimtensor.tensor import Tensor
-
-if TYPE_CHECKING:
-    from slimtensor._ops.server import Fallbacks
 
 
 class WeightInfo(NamedTuple):
@@ -41,33 +38,54 @@ class Multiplied(NamedTuple):
     alone: bool  # nothing else reads it
 
 
+class Separate(NamedTuple):
+    """Weights that are in neither the library nor a blob."""
+
+    # Given a device, and weights to take in place of the file's.
+    take: Callable[[str, Mapping[str, Tensor]], Iterable[SeparateWeight]]
+    lacking: Sequence[str] = ()  # those that the file does not have
+
+
+class Library(NamedTuple):
+    """A compiled library in a file. The ranges are valid while its source is open."""
+
+    code: FileRange
+    cubins: Mapping[str, FileRange] = {}
+    blob: FileRange | None = None
+    crc: int | None = None  # of the blob, or else of the code
+    separate: Separate | None = None
+    shares_by_name: bool = False  # weights of one name in several of the source's libraries are one
+    multiplied: Callable[[], Sequence[Multiplied]] = tuple
+
+
 class InFolder(NamedTuple):
     """A model of an unpacked folder, whose files the native runner reads."""
 
     path: str
     name: str
     file: str  # its library
+    in_libraries: Sequence[str]  # the operators that the folder's kernel libraries have
+    calls: Sequence[str]  # lines to take the place of an older manifest's
 
 
 class Parts(NamedTuple):
-    """One model. The ranges are valid while its source is open."""
+    """One model."""
 
     manifest: Manifest
     call_spec: CallSpec
-    library: FileRange | InFolder | None  # None if it is not one library
-    cubins: Mapping[str, FileRange] = {}
-    blob: FileRange | None = None
-    crc: int | None = None  # of the blob, or else of the library
+    body: Library | InFolder | Steps
     weights: Callable[[], Sequence[WeightInfo]] = tuple
-    # Given a device, and weights to take in place of the file's. None if the library or the blob holds them.
-    separate_weights: Callable[[str, Mapping[str, Tensor]], Iterable[SeparateWeight]] | None = None
-    lacking: Sequence[str] = ()  # the weights that the file does not have
-    fallbacks: Callable[[], Fallbacks] | None = None
-    nodes: str | None = None  # the text of wrapper.json
     partners: Sequence[str] = ()  # the source's other models with which it shares state
-    shares_by_name: bool = False  # weights of one name in several of the source's models are one
-    sequence: Steps | None = None  # if there is more to a call than running the library
-    multiplied: Callable[[], Sequence[Multiplied]] = tuple
+
+    @property
+    def library(self) -> Library:
+        """For one that is known to be a Library."""
+        assert isinstance(self.body, Library)
+        return self.body
+
+    @property
+    def separate(self) -> Separate | None:
+        return self.body.separate if isinstance(self.body, Library) else None
 
 
 class Steps(Protocol):

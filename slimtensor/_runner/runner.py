@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from slimtensor import cuda
 from slimtensor._core import devices, dtypes
 from slimtensor._core.dtypes import Array
-from slimtensor._core.native import CData, check, ffi, glue, lib, result_of, text_of
+from slimtensor._core.native import CData, check, ffi, glue, lib, result_of
 from slimtensor._runner.manifest import NO_LIMIT, Manifest
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import InFolder, Parts, SeparateWeight, WeightInfo
+from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import DeviceError
 from slimtensor.tensor import Tensor
-
-if TYPE_CHECKING:
-    from slimtensor._ops.server import Server
 
 
 class Runnable(Protocol):
@@ -49,49 +47,12 @@ def _named(values: Mapping[str, object]) -> list[tuple[CData, object]]:
     return [(ffi.new("char[]", name.encode()), value) for name, value in values.items()]
 
 
-@ffi.def_extern()  # type: ignore[untyped-decorator]
-def collect_name(names: CData, name: CData) -> None:
-    ffi.from_handle(names).append(text_of(name))
-
-
-@ffi.def_extern()  # type: ignore[untyped-decorator]
-def collect_model(models: CData, name: CData, model: CData) -> None:
-    ffi.from_handle(models).append(ffi.gc(model, lib.slim_model_delete))
-
-
 def device_for(manifest: Manifest, device: object) -> str:
     """The device on which a model will run, with its index."""
     device_type, index = devices.parse(manifest.device if device is None else device)
     if device_type != devices.parse(manifest.device)[0]:
         raise DeviceError(f"{manifest.name} was compiled for {manifest.device}, and cannot run on {device}")
     return devices.name_of(device_type, cuda.current_device() if device_type == devices.CUDA and index < 0 else index)
-
-
-class Resolver:
-    """Finds Python operators for the shims that the library lacks. Most models need none, and import none of that."""
-
-    def __init__(self, parts: Parts, device: str) -> None:
-        self._parts, self._device = parts, device
-        self.server: Server | None = None
-        self.error: BaseException | None = None
-
-    def __call__(self, name: str) -> CData:
-        from slimtensor._ops.server import Fallbacks, Server
-
-        if self.server is None:
-            fallbacks = (self._parts.fallbacks or Fallbacks)()
-            self.server = Server(fallbacks, list(self._parts.manifest.symbols), self._device)
-        return self.server.resolve(name)
-
-
-@ffi.def_extern()  # type: ignore[untyped-decorator]
-def resolve_shim(context: CData, name: CData) -> CData:
-    resolver = ffi.from_handle(context)
-    try:
-        return resolver(text_of(name))
-    except BaseException as error:
-        resolver.error = error
-        return ffi.NULL
 
 
 class Source(NamedTuple):
@@ -102,11 +63,11 @@ class Source(NamedTuple):
 def describe_source(
     parts: Parts,
     options: Options,
-    resolver: Callable[[str], CData],
     weights: Sequence[SeparateWeight] = (),
     share_with: Sequence[Runner] = (),
 ) -> Source:
-    files, tensors = _named(parts.cubins), _named({weight.name: weight.values.handle for weight in weights})
+    body, tensors = parts.body, _named({weight.name: weight.values.handle for weight in weights})
+    files = _named({} if isinstance(body, InFolder) else parts.library.cubins)
     bounds = [
         (_text(name), least, NO_LIMIT if most is None else most) for name, (least, most) in options.bounds.items()
     ]
@@ -116,15 +77,11 @@ def describe_source(
         "device_index": devices.parse(options.device or "cuda")[1],
         "cubins": ffi.new("SlimNamedFile[]", files),
         "num_cubins": len(files),
-        "blob": parts.blob or (0, 0, 0),
-        "crc": ffi.NULL if parts.crc is None else ffi.new("uint32_t*", parts.crc),
         "weights": ffi.new("SlimNamedTensor[]", tensors),
         "initial_weights": ffi.new(
             "AtenTensorHandle[]", [ffi.NULL if w.initial is None else w.initial.handle for w in weights]
         ),
         "num_weights": len(tensors),
-        "resolve": lib.resolve_shim,
-        "resolve_context": ffi.new_handle(resolver),
         "bounds": ffi.new("SlimBound[]", bounds),
         "num_bounds": len(bounds),
         "precision": _text(options.precision),
@@ -132,37 +89,33 @@ def describe_source(
         "share_with": ffi.new("SlimModel*[]", [runner.model for runner in share_with]),
         "num_share_with": len(share_with),
     }
-    if isinstance(parts.library, InFolder):
-        fields |= {"folder": _text(parts.library.path), "name": _text(parts.library.name)}
+    if isinstance(body, InFolder):
+        calls = _text("".join(f"{line}\n" for line in body.calls))
+        fields |= {"folder": _text(body.path), "name": _text(body.name), "manifest": calls, "own_state": True}
     else:
-        fields |= {"library": parts.library, "manifest": ffi.new("char[]", parts.manifest.text().encode())}
+        library = parts.library
+        fields |= {"library": library.code, "blob": library.blob or (0, 0, 0), "manifest": _text(parts.manifest.text())}
+        fields["crc"] = ffi.NULL if library.crc is None else ffi.new("uint32_t*", library.crc)
     return Source(ffi.new("SlimModelSource*", fields), (fields, files, tensors, bounds))
 
 
 class Runner:
-    def __init__(self, model: CData, manifest: Manifest, device: str, server: Server | None) -> None:
+    def __init__(self, model: CData, manifest: Manifest, device: str) -> None:
         """model is a SlimModel that deletes itself."""
-        self.model, self.manifest, self.device, self.server = model, manifest, device, server
+        self.model, self.manifest, self.device = model, manifest, device
         self._outputs = manifest.outputs
         self._address = int(ffi.cast("uintptr_t", model))
 
-    def _check(self, status: int) -> None:
-        if status and self.server:
-            self.server.raise_pending()
-        check(status)
-
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor | None]:
         outputs = ffi.new("AtenTensorHandle[]", self._outputs)
-        self._check(
-            lib.slim_model_run(self.model, [tensor.handle for tensor in inputs], len(inputs), outputs, len(outputs))
-        )
+        check(lib.slim_model_run(self.model, [tensor.handle for tensor in inputs], len(inputs), outputs, len(outputs)))
         return [Tensor.from_handle(handle) if handle else None for handle in outputs]
 
     def run_arrays(self, inputs: Sequence[Any]) -> list[Array | None] | None:
         """The fast path for plain NumPy arrays: one native call. None for other inputs."""
         results = glue.run_arrays(self._address, self._outputs, inputs)
         if isinstance(results, int):
-            self._check(results)
+            check(results)
             return None
         return results
 
@@ -213,19 +166,12 @@ class Runner:
         pass
 
 
-def _check_together(status: int, runners: Sequence[Runner]) -> None:
-    for runner in runners:
-        if status and runner.server:
-            runner.server.raise_pending()
-    check(status)
-
-
 def clone_runners(runners: Sequence[Runner]) -> list[Runner]:
     made = ffi.new("SlimModel*[]", len(runners))
     if runners:
-        _check_together(lib.slim_model_clone_all([runner.model for runner in runners], len(runners), made), runners)
+        check(lib.slim_model_clone_all([runner.model for runner in runners], len(runners), made))
     return [
-        Runner(ffi.gc(new, lib.slim_model_delete), old.manifest, old.device, old.server)
+        Runner(ffi.gc(new, lib.slim_model_delete), old.manifest, old.device)
         for new, old in zip(made, runners, strict=True)
     ]
 
@@ -234,9 +180,14 @@ def update_runners(runners: Sequence[Runner], weights: Mapping[str, Tensor]) -> 
     tensors = _named({name: tensor.handle for name, tensor in weights.items()})
     if runners:
         models = [runner.model for runner in runners]
-        _check_together(lib.slim_model_update_all(models, len(models), tensors, len(tensors)), runners)
+        check(lib.slim_model_update_all(models, len(models), tensors, len(tensors)))
 
 
 def reset_runners(runners: Sequence[Runner]) -> None:
     if runners:
-        _check_together(lib.slim_model_reset_all([runner.model for runner in runners], len(runners)), runners)
+        check(lib.slim_model_reset_all([runner.model for runner in runners], len(runners)))
+
+
+def tensors_for(runners: Sequence[Runner], source: object, label: str) -> dict[str, Tensor]:
+    known = {weight.name: weight for runner in runners for weight, _ in runner.weights()}
+    return tensors_of(source, known, {k: v for runner in runners for k, v in runner.manifest.tied.items()}, label)

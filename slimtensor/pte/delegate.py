@@ -9,7 +9,7 @@ from slimtensor import cuda
 from slimtensor._core import devices, dtypes
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.manifest import Manifest, OutputRule
-from slimtensor._runner.parts import Parts, SeparateWeight, WeightInfo
+from slimtensor._runner.parts import Library, Parts, Separate, SeparateWeight, WeightInfo
 from slimtensor.errors import DeviceError, FormatError, InputError, UnsupportedError
 from slimtensor.pte import mapping, schema
 from slimtensor.pte.buffers import view_bytes
@@ -120,12 +120,11 @@ def parts_of(
         with setting.naming():
             return [weight_of(entry, setting.data, place) for entry in found.weights]
 
-    return Parts(
-        manifest,
-        CallSpec.flat(len(inputs), outputs),
+    body = Library(
         setting.files.enter_context(mapping.file_range(library)),
         blob=setting.files.enter_context(mapping.file_range(blob)) if blob else None,
-        weights=lambda: [WeightInfo(entry.name, dtype_of(entry.dtype)[0], entry.sizes) for entry in found.weights],
-        separate_weights=separate_weights if found.weights else None,
+        separate=Separate(separate_weights) if found.weights else None,
         shares_by_name=found.blob_key is not None,
     )
+    weights = [WeightInfo(entry.name, dtype_of(entry.dtype)[0], entry.sizes) for entry in found.weights]
+    return Parts(manifest, CallSpec.flat(len(inputs), outputs), body, lambda: weights)

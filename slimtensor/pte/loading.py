@@ -2,7 +2,8 @@
 
 from slimtensor._core import files
 from slimtensor._runner.options import Options
-from slimtensor.model import Model, make_models
+from slimtensor.loading import make_models
+from slimtensor.model import Model
 from slimtensor.pte.parts import Program
 from slimtensor.pte.program import PTEFile
 

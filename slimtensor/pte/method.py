@@ -6,8 +6,7 @@ import queue
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from slimtensor._core import devices
-from slimtensor._core.native import check, ffi, lib
+from slimtensor._core.native import check, ffi, lib, result_of
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.manifest import InputRule, Manifest
 from slimtensor._runner.parts import Parts
@@ -149,6 +148,8 @@ class Method:
     def __init__(self, plan: Plan, runners: Sequence[Runner], instances: int) -> None:
         self.manifest, self.device, self._name = plan.manifest, plan.device, plan.manifest.name
         self._plan, self._instances = plan, instances
+        rules = result_of("SlimInputRules*", lib.slim_input_rules_create, self.manifest.text().encode())
+        self._rules = ffi.gc(rules, lib.slim_input_rules_delete)
         state = {index: slot for index, slot in plan.kept.items() if slot.place}
         if state and instances > 1:
             problem = (
@@ -219,16 +220,8 @@ class Method:
 
     def _checked(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         """Before any step has changed state. Each input is checked where it is, as the steps make the copies."""
-        rules = zip(self.manifest.inputs, inputs, strict=True)
-        placed = [rule._replace(device=tensor.device.partition(":")[0]) for rule, tensor in rules]
-        gpu = next((tensor.device for tensor in inputs if tensor.device != "cpu"), "cpu")
-        text = self.manifest._replace(inputs=placed, device=gpu.partition(":")[0]).text().encode()
         checked = ffi.new("AtenTensorHandle[]", len(inputs))
-        check(
-            lib.slim_check_inputs(
-                text, devices.parse(gpu)[1], [tensor.handle for tensor in inputs], len(inputs), checked
-            )
-        )
+        check(lib.slim_input_rules_check(self._rules, [tensor.handle for tensor in inputs], len(inputs), checked))
         return list(map(Tensor.from_handle, checked))
 
     def _execute(self, step: Step, reads: list[Tensor], frame: Frame) -> list[Tensor]:

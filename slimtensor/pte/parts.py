@@ -3,11 +3,9 @@
 import contextlib
 from collections.abc import Sequence
 
-from slimtensor import pytree
-from slimtensor._core import devices, files
+from slimtensor._core import devices, files, pytree
 from slimtensor._core.native import warn
 from slimtensor._runner.call_spec import CallSpec
-from slimtensor._runner.manifest import Manifest
 from slimtensor._runner.parts import Models, Parts
 from slimtensor.errors import DeviceError, FormatError, InputError, UnsupportedError
 from slimtensor.pte import dataflow, delegate, mapping, payload, schema
@@ -144,7 +142,7 @@ class Program(Models):
             self.prepare(plan)
             call_spec, outputs = call_spec_of(plan)
             steps = Plan(self.file, plan, call_spec, outputs, setting, self._state)
-        return Parts(Manifest.empty(setting.label, "cpu"), call_spec, None, sequence=steps)
+        return Parts(steps.manifest, call_spec, steps)
 
     def library_parts(self, name: str) -> Parts:
         """Of several libraries it takes the one for the GPU at hand."""

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slimtensor import verification
-from slimtensor._core import files
+from slimtensor._core import comparing, files
+from slimtensor._core.comparing import Comparison, ErrorStats
 from slimtensor._core.dtypes import Array
 from slimtensor._runner.options import Options
 from slimtensor.errors import FormatError, InputError
-from slimtensor.model import Model, make_models
+from slimtensor.loading import make_models
+from slimtensor.model import Model
 from slimtensor.pte import bundle, mapping
 from slimtensor.pte.metadata import SCALARS, scalar_of
 from slimtensor.pte.parts import Program
 from slimtensor.pte.tensors import host_tensor, layout_info
-from slimtensor.verification import Comparison, ErrorStats
 
 
 class OutputReport(NamedTuple):
@@ -59,13 +59,14 @@ def report_output(actual: Any, expected: Array, rtol: float | None, atol: float 
         return OutputReport(False, ErrorStats(*[math.nan] * 4), count, count, problem)
     if expected.dtype.kind == "c":
         actual, expected = (np.stack([array.real, array.imag]) for array in (actual, expected))
-    found = verification.compare(actual, expected, rtol, atol)
+    found = comparing.compare(actual, expected, rtol, atol)
     outside = f"{found.mismatches} of {found.elements} elements are outside the tolerance"
-    return OutputReport(not found.mismatches, *found, outside if found.mismatches else None)
+    passed = not found.mismatches
+    return OutputReport(passed, found.stats, found.elements, found.mismatches, None if passed else outside)
 
 
 def overall(outputs: Iterable[OutputReport]) -> ErrorStats:
-    return verification.combine(Comparison(o.stats, o.elements, o.mismatches) for o in outputs).stats
+    return comparing.combine(Comparison(o.stats, o.elements, o.mismatches) for o in outputs).stats
 
 
 def _run_suite(

@@ -2,10 +2,9 @@
 
 import ast
 import graphlib
-import importlib
 from pathlib import Path
 
-import pytest
+import slimtensor as st
 
 PACKAGE = Path(__file__).parents[2] / "slimtensor"
 MODULES = {
@@ -38,22 +37,8 @@ def test_no_format_builds_a_model():
     assert not [name for name in formats if "slimtensor.model" in imported_by(MODULES[name])]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "loading.load",
-        "model.Model",
-        "ops.registry.register_op",
-        "origin.reload",
-        "pytree.Record",
-        "runtime.MemoryStats",
-        "signature.InputSpec",
-        "tensor.asarray",
-        "verification.ErrorStats",
-        "errors.RunError",
-        "pte.loading.load_methods",
-    ],
-)
-def test_public_names_stay_in_their_modules(name):
-    module, _, attribute = name.rpartition(".")
-    assert callable(getattr(importlib.import_module(f"slimtensor.{module}"), attribute))
+def test_the_top_of_the_package_holds_what_users_import():
+    """Pickles name `loading` and `origin`."""
+    public = {path.stem for path in PACKAGE.iterdir() if (path.suffix == ".py" or (path / "__init__.py").exists())}
+    homes = {getattr(getattr(st, name), "__module__", f"slimtensor.{name}").split(".")[1] for name in st.__all__}
+    assert {name for name in public if not name.startswith("_")} <= {*homes, "origin"}

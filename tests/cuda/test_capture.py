@@ -10,7 +10,7 @@ from support.cases import assert_close, cuda, cuda_graphs, cuda_ops
 from support.gpu import CallersGraph, needs_cuda, needs_simulator, upload
 
 import slimtensor as st
-from slimtensor.ops.calling import call_op
+from slimtensor._ops.calling import call_op
 
 pytestmark = needs_cuda
 

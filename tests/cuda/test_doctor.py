@@ -6,7 +6,7 @@ import math
 import numpy as np
 import pytest
 from cudasim import control
-from support.gpu import needs_cuda, needs_simulator
+from support.gpu import needs_cuda, needs_simulator, without_driver
 from support.helpers import run_python
 
 import slimtensor as st
@@ -59,7 +59,6 @@ def test_what_is_never_close(actual, expected):
     assert comparing.distance(np.array(actual), np.array(expected)) == math.inf
 
 
-@needs_simulator
-def test_with_no_driver_it_is_an_error():
-    code = "from slimtensor._cli import main; print(st.cuda.is_available() or main(['doctor', '--check']))"
-    assert run_python(code, env={"LD_LIBRARY_PATH": ""}) in ("1", "True")
+def test_with_no_driver_it_is_an_error(tmp_path):
+    code = "from slimtensor._cli import main; print(main(['doctor', '--check']))"
+    assert run_python(code, env=without_driver(tmp_path)) == "1"

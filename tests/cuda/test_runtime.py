@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from cudasim import control, harness
-from support.gpu import DEVICES, foreign_stream, needs_cuda, needs_simulator, needs_two, stall, upload
+from support.gpu import DEVICES, foreign_stream, needs_cuda, needs_simulator, needs_two, stall, upload, without_driver
 from support.helpers import run_python
 from support.shims import SLIM
 
@@ -17,18 +17,16 @@ import slimtensor as st
 from slimtensor.abi import ffi
 
 
-@needs_simulator
-def test_with_no_driver_the_cpu_works_and_cuda_says_what_is_missing():
+def test_with_no_driver_the_cpu_works_and_cuda_says_what_is_missing(tmp_path):
     code = """
         assert st.empty(3).shape == (3,) and "libcuda" not in open("/proc/self/maps").read()
-        if st.cuda.is_available():
-            print("this machine has a driver too: no driver is installed")
+        assert not st.cuda.is_available()
         try:
             st.empty(3, device="cuda")
         except st.DeviceError as error:
             print(error)
     """
-    assert "no driver is installed" in run_python(code, env={"LD_LIBRARY_PATH": ""})
+    assert "no driver is installed" in run_python(code, env=without_driver(tmp_path))
 
 
 @needs_cuda

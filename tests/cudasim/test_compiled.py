@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import math
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -16,12 +15,11 @@ from . import harness as h
 from .harness import error_of, ptx
 
 WARP, BLOCK = (32, 1, 1), (128, 1, 1)
-pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 
 
 @functools.cache
 def kernels():
-    command = ["nvcc", "-O3", "-ptx", "-arch=sm_80", Path(__file__).with_name("kernels.cu"), "-o", "-"]
+    command = [nvcc(), "-O3", "-ptx", "-arch=sm_80", Path(__file__).with_name("kernels.cu"), "-o", "-"]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
 
 
@@ -93,7 +91,7 @@ def test_tensor_cores(gpu, name, dtype):
 )
 def test_images_load_only_where_they_can_run(gpu, tmp_path, options, runs_on):
     (tmp_path / "k.ptx").write_bytes(ptx(".loc 1 1 1\n st.global.u32 [%a0], 7;", '.file 1 "k.cu"'))
-    subprocess.run(["nvcc", *options.split(), "k.ptx", "-o", "image"], check=True, cwd=tmp_path)
+    subprocess.run([nvcc(), *options.split(), "k.ptx", "-o", "image"], check=True, cwd=tmp_path)
     image = (tmp_path / "image").read_bytes()
     for sm in (75, 80, 86, 89, 90, 120):
         control.set_compute_capability(*divmod(sm, 10))

@@ -2,13 +2,13 @@
 
 import ctypes
 import os
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_int, c_size_t, c_ulonglong, c_void_p
 
 import numpy as np
 import pytest
+from support.helpers import nvcc
 
 from . import control
 from . import harness as h
@@ -156,7 +156,6 @@ def test_a_swallowed_complaint_is_found(complaints):
     assert complaints.take_unexpected() == ["cudaStreamDestroy: 0x40 is not a live stream"]
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_a_program_that_launches_with_chevrons(gpu, tmp_path):
     (tmp_path / "main.cu").write_text("""
         __device__ int base = 40;
@@ -172,5 +171,5 @@ def test_a_program_that_launches_with_chevrons(gpu, tmp_path):
         }""")
     folder = os.path.dirname(h.library("libcudart.so.13")._name)
     link = ["-cudart=none", "-cudadevrt=none", f"-L{folder}", "-l:libcudart.so.13", f"-Xlinker=-rpath-link={folder}"]
-    subprocess.run(["nvcc", "-arch=compute_80", "--compress-mode=none", "main.cu", *link], check=True, cwd=tmp_path)
+    subprocess.run([nvcc(), "-arch=compute_80", "--compress-mode=none", "main.cu", *link], check=True, cwd=tmp_path)
     assert subprocess.run([tmp_path / "a.out"], check=False).returncode == 42

@@ -9,7 +9,6 @@ from support.gpu import needs_cuda
 import slimtensor as st
 from slimtensor import call_op, define_op
 from slimtensor._core import operators
-from slimtensor._ops.by_name import schema_of
 
 
 def composite_calls():
@@ -34,6 +33,12 @@ def composite_calls():
         ("mm", m.T, m), ("mm", w.T, w), ("bmm", z, z.mT), ("addmm", w[0], w.T, w, {"beta": 2, "alpha": 0.5}),
         ("baddbmm", one, x, x.mT), ("dot", w[0], w[1]), ("matmul", x, v), ("matmul", v, x.mT), ("matmul", z, w),
         ("matmul", x[:, None], x.mT), ("matmul", v, v), ("matmul", x[:0], m), ("mm", m[:, :0], m[:0]),
+        ("repeat", z, [2, 1, 3, 1]), ("prims::rev", z, [0, 2]), ("lift_fresh_copy", w), ("unbind.int", z, 1),
+        ("split.Tensor", z, 3, -1), ("diagonal_scatter", w, w[:, 0], 1), ("_unsafe_index.Tensor", z, [None, rows]),
+        ("scatter.src", w, 1, rows[:2].expand(2, 2), w), ("scatter.value", w, 1, rows.expand(2, 3), 1j),
+        ("scatter_add", m, 1, rows.expand(2, 3), m), ("where.self", v > 0, z, x[0]), ("resize", w, [3, 2]),
+        ("as_strided_copy", w, [2, 2], [1, 3], 2), ("as_strided_scatter", w, w[:2, :2], [2, 2], [1, 3], 2),
+        ("_unsafe_masked_index", w, torch.tensor([[True], [False], [True]]), [rows * 2 - 1], 7),
         ("sort.stable", x, {"stable": True, "descending": True}), ("cat", [m, m]), ("index.Tensor", x, [None, rows]),
     ]  # fmt: skip
 
@@ -59,7 +64,30 @@ def test_numbers_keep_their_kind_and_defaults_are_filled(call):
 
 
 def test_every_row_can_be_called_by_name():
-    assert [row.name for row in operators.rows() if not schema_of(row.name)] == []
+    for row in operators.rows():
+        if row.served["cpu"]:
+            with pytest.raises(st.InputError, match="no parameter 'no_such_keyword'|is missing"):
+                call_op(row.name, no_such_keyword=1)
+
+
+def test_operators_in_numpy_and_registered_ones_are_called_like_the_rest():
+    x = np.float32([[3, 1, 2], [7, 9, 8]])
+    assert call_op("aten::median", x[0]) == 2
+    assert [part.tolist() for part in call_op("aten::median.dim", x, dim=1)] == [[2, 8], [2, 2]]
+    define_op("tests::scaled(Tensor x, *, float by=2.0) -> Tensor")
+    st.register_op("tests::scaled", lambda x, by: x * by)
+    try:
+        assert call_op("tests::scaled", x, by=3).tolist() == (x * 3).tolist()
+        assert operators.served("tests::scaled", "cpu") == "python"
+    finally:
+        st.register_op("tests::scaled", None)
+    assert operators.served("tests::scaled", "cpu") is None
+
+
+def test_a_row_with_no_kernel_is_not_served():
+    assert operators.served("aten::_scaled_grouped_mm", "cuda:0") is None
+    assert operators.served("mkldnn::_linear_pointwise", "cpu") == "native"
+    assert operators.served("mkldnn::_linear_pointwise", "cuda:0") is None
 
 
 def test_results_are_of_the_kind_of_the_first_array():

@@ -1,7 +1,6 @@
 """Kernel libraries that were built for PyTorch's stable ABI."""
 
 import importlib.util
-import re
 import shutil
 import subprocess
 import sys
@@ -203,7 +202,8 @@ def test_a_refusal_gives_true_advice():
     code = "try: st.load(sys.argv[1])\nexcept st.UnsupportedError as error: print(error)"
     printed = run_python(code, kernels.detection.path)
     assert "lacks: aoti_torch_cpu_less_by, torchvision::nms, torchvision::roi_align." in printed
-    assert "register_op() can serve torchvision::nms, torchvision::roi_align from Python; load_library()" in printed
+    assert "load_library()" in printed and "register_op()" in printed
+    assert printed.endswith("Python cannot serve a shim whose C signature it does not know: aoti_torch_cpu_less_by")
 
 
 @pytest.fixture(scope="session")
@@ -232,7 +232,7 @@ def test_an_unpacked_folder_carries_its_libraries(library, vision, c_program, tm
     copy.unlink()
     c_program(tmp_path / "f", kernels.detection())
     report = run_python(command, "inspect", tmp_path / "f", "--json")
-    assert '"torchvision::nms": "native"' in report
+    assert '"torchvision::nms": "library"' in report
     assert "missing" not in report
     assert run_python("print(len(st.load(sys.argv[1]).outputs))", tmp_path / "f") == "2"
 
@@ -242,14 +242,6 @@ def test_c_runs_a_log_mel_front_end_and_a_stress(cli, c_program, tmp_path):
     case = kernels.sound_and_stress()
     case.args = (*case.args[:2], torch.randn(9, 3))
     c_program(tmp_path / "f", case)
-
-
-def test_a_folder_that_does_not_list_its_calls_makes_them_through_python(cli, tmp_path):
-    cli("unpack", kernels.sound_and_stress.path, tmp_path / "f")
-    manifest, case = tmp_path / "f/manifest.txt", kernels.sound_and_stress()
-    manifest.write_text(re.sub(r"(?m)^(call|gives) .*\n", "", manifest.read_text()))
-    with st.load(tmp_path / "f") as model:
-        assert_close(model(*case.arrays()), case.eager(*case.arrays()), 1e-3)
 
 
 def check_example(name, tmp_path, *options):

@@ -189,10 +189,9 @@ def read_all(path):
     with Package(path) as package:
         parts = package.parts(package.choose(None))
         parts.manifest.text(), [str(rule.spec()) for rule in parts.manifest.inputs]
-        parts.fallbacks()
         parts.weights()
-        if parts.separate_weights:
-            parts.separate_weights("cpu", {})
+        if parts.separate:
+            parts.separate.take("cpu", {})
 
 
 def count_refusals(read, path, versions):

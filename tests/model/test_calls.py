@@ -9,7 +9,7 @@ import torch
 from support.cases import assert_close, basic, edges, to_numpy
 
 import slimtensor as st
-from slimtensor import pytree
+from slimtensor._core import pytree
 
 
 @pytest.mark.parametrize("case", [basic.mlp, basic.shapes, basic.lookup, basic.vision_transformer])

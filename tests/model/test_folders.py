@@ -77,7 +77,7 @@ def test_other_methods_are_refused(cli, tmp_path):
 def test_custom_operators_keep_their_layouts(cli, unpack):
     example, folder = packaging.custom(), unpack(packaging.custom.path)
     assert "C programs cannot open it" in cli.err
-    with pytest.raises(st.UnsupportedError, match=r"only Python can serve: .*tests::mix"):
+    with pytest.raises(st.UnsupportedError, match=r"lacks: tests::bump, tests::mix.* from Python"):
         open_from_c(folder)
     with pytest.raises(st.UnsupportedError, match="tests::bump, tests::mix"):
         st.load(folder)
@@ -133,7 +133,7 @@ def test_a_failure_leaves_nothing(cli, tmp_path, monkeypatch, failure):
 @pytest.mark.parametrize(
     ("name", "edit", "error", "message"),
     [
-        ("manifest.txt", lambda data: data.replace(b" 2\n", b" 3\nnew line\n", 1), st.UnsupportedError, "newer slimt"),
+        ("manifest.txt", lambda data: data.replace(b" 3\n", b" 4\nnew line\n", 1), st.UnsupportedError, "newer slimt"),
         ("manifest.txt", lambda data: data[: data.rindex(b"\ndim") + 1], st.FormatError, "truncated"),
         ("manifest.txt", lambda data: data.replace(b" model.so", b" ../model.so"), st.FormatError, "not the name"),
         ("manifest.txt", lambda data: data.replace(b"tensor 0 ", b"tensor 640000 "), st.FormatError, "the weight '"),
@@ -184,7 +184,7 @@ def test_c_is_told_each_inputs_dtype_and_sizes(unpack):
 def test_a_manifest_of_the_first_version_is_read():
     text = "slimtensor-manifest 1\nname a b\ndevice cpu\noutputs 1\nsymbol n 0 @0.0,2,/\ninput int8 cpu any\n"
     text += "dim 2*n 2 8 2,$0,* 1\nweight written w\n"
-    assert Manifest.parse(text).text() == text.replace("manifest 1", "manifest 2")
+    assert Manifest.read(text).text() == text.replace("manifest 1", "manifest 3")
 
 
 def test_a_pickle_is_a_reference(unpack, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Operators that are served from Python."""
 
+import ctypes
 import re
 import signal
 import subprocess
@@ -17,7 +18,8 @@ from torch._subclasses import FakeTensorMode
 from torch.utils import _pytree as pytree
 
 import slimtensor as st
-from slimtensor._ops import registry, shim_calls
+from slimtensor._core import operators
+from slimtensor._ops.in_numpy import KERNELS
 
 ROOT = Path(__file__).parents[2]
 
@@ -109,7 +111,7 @@ def test_a_result_has_the_dtype_that_kernels_read_even_if_it_is_not_recorded(reg
 
 
 def test_every_missing_operator_is_named():
-    with pytest.raises(st.UnsupportedError, match=r"lacks: tests::bump, tests::mix\. register_op"):
+    with pytest.raises(st.UnsupportedError, match=r"lacks: tests::bump, tests::mix\. .*register_op"):
         st.load(packaging.custom.path)
 
 
@@ -128,11 +130,11 @@ def test_an_exception_reaches_the_caller(custom, register, name):
 @pytest.mark.parametrize(
     ("name", "result", "message"),
     [
-        ("tests::mix", np.zeros((6, 4)), r"returned shape \[6, 4\] as result 0; expected \[7, 4\]"),
-        ("tests::mix", np.zeros((7, 4), complex), "returned complex128 as result 0; expected float32"),
-        ("tests::mix", None, "returned 0 results; expected 1"),
-        ("aten::gcd", np.zeros(2, int), r"returned shape \[2\] as result 0; expected \[3\]"),
-        ("aten.gcd", (1, 2), "returned 2 results; expected 1"),
+        ("tests::mix", np.zeros((6, 4)), r"result 0: it gave float64\[6, 4\] where .* sizes \[7, 4\]"),
+        ("tests::mix", np.zeros((7, 4), complex), "result 0: it gave complex128.* expects float32"),
+        ("tests::mix", None, "gave 0 results where the model expects 1"),
+        ("aten::gcd", np.zeros(2, int), r"result 0: it gave int64\[2\] where .* sizes \[3\]"),
+        ("aten.gcd", (1, 2), "gave 2 results where the model expects 1"),
     ],
 )
 def test_a_wrong_result_is_an_error(custom, register, name, result, message):
@@ -205,7 +207,7 @@ def test_a_built_in_operator_is_libtorchs(call):
     operator = aten(name)
     expected = pytree.tree_leaves(operator(*args, **kwargs))
     arrays, keywords = pytree.tree_map_only(torch.Tensor, lambda tensor: st.asarray(tensor).numpy(), (args, kwargs))
-    results = pytree.tree_leaves(registry.find(f"aten::{name}").function(*arrays, **keywords))
+    results = pytree.tree_leaves(st.call_op(f"aten::{name}", *arrays, **keywords))
     assert [f"torch.{result.dtype}" for result in results] == [str(tensor.dtype) for tensor in expected]
     assert_close(results, to_numpy(expected), 3e-2 if results[0].dtype == ml_dtypes.bfloat16 else 1e-3)
     if name.startswith(("linalg", "_linalg", "cholesky", "median")):
@@ -218,21 +220,25 @@ def test_a_built_in_operator_is_libtorchs(call):
 
 def test_decompositions_that_are_not_unique_give_back_the_matrix():
     a = np.random.default_rng(0).standard_normal((2, 4, 4))
-    operators = registry.built_in()
-    values, vectors = operators["aten::linalg_eig"](a)
+    values, vectors = st.call_op("aten::linalg_eig", a)
     np.testing.assert_allclose(a @ vectors, vectors * values[:, None], atol=1e-9)
-    u, s, vh = operators["aten::_linalg_svd"](a)
+    u, s, vh = st.call_op("aten::_linalg_svd", a)
     np.testing.assert_allclose(u * s[:, None] @ vh, a, atol=1e-9)
-    x = operators["aten::linalg_solve_triangular"](a, a, upper=False, left=False)
+    x = st.call_op("aten::linalg_solve_triangular", a, a, upper=False, left=False)
     np.testing.assert_allclose(x @ np.tril(a), a, atol=1e-7)
 
 
-def test_the_signatures_cover_this_torch():
-    sys.path.insert(0, str(ROOT / "tools"))
-    from shim_signatures import read
+def test_every_shim_of_this_torchs_operators_is_defined():
+    """Compiled code that calls one with no kernel loads only because the symbol is there."""
+    headers = Path(torch.__file__).parent.glob("include/torch/csrc/inductor/aoti_torch/generated/c_shim_c[pu]*.h")
+    names = {name for header in headers for name in re.findall(r"aoti_torch_\w+(?=\()", header.read_text())}
+    names = {name for name in names if not name.endswith("_backward")}
+    assert len(names) > 200
+    assert [name for name in names if not hasattr(ctypes.CDLL(st.library_path()), name)] == []
 
-    table = read(Path(torch.__file__).parent / "include")
-    assert {name: " ".join(shim_calls.signatures().get(name, ())) for name in table} == table
+
+def test_the_rows_marked_numpy_are_those_with_a_function():
+    assert {row.shim for row in operators.rows() if row.served["cpu"] == "python"} == set(KERNELS)
 
 
 def test_the_table_of_operators_is_current():

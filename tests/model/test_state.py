@@ -133,8 +133,9 @@ def test_prefill_and_decode_share_their_cache(unpacked, unpack):
     clones["decode"].reset()
     take_turns(clones, loader.prefill_and_decode())
     for name in HALVES:
-        with pytest.warns(match=rf"{name}.* shares state with .* load_all\(\)"):
-            st.load(source, name=name).close()
+        with pytest.raises(st.InputError, match=rf"{name}.* shares state with .* load_all\(\).* own_state"):
+            st.load(source, name=name)
+        st.load(source, name=name, own_state=True).close()
 
 
 def test_a_weight_of_two_models_is_held_once():
@@ -143,9 +144,7 @@ def test_a_weight_of_two_models_is_held_once():
             models[name](*loader.prefill_and_decode()[name].arrays())
         return st.memory_stats().allocated_bytes
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        alone = held({"prefill": st.load(loader.prefill_and_decode.path, name="prefill")})
+    alone = held({"prefill": st.load(loader.prefill_and_decode.path, name="prefill", own_state=True)})
     first_steps = 32 * 4  # each model keeps the values that reset() restores, unless they are zeros
     assert held(st.load_all(loader.prefill_and_decode.path)) == alone + first_steps
 
@@ -220,8 +219,8 @@ def test_methods_share_state_also_after_an_update(form):
     for name in "accumulate", "again", "accumulate":
         models[name](x)
     assert (models["again"].weights["total"] == 3).all()
-    with pytest.warns(match="shares state with again"):
-        st.load(file, name="accumulate", weights=weights).close()
+    with pytest.raises(st.InputError, match="shares state with again"):
+        st.load(file, name="accumulate", weights=weights)
 
 
 def counter():

@@ -18,10 +18,11 @@ from support.cases import assert_close, basic, loader, packaging, to_numpy
 from support.helpers import rezip, run_python
 
 import slimtensor as st
+from slimtensor._core.native import result_of
+from slimtensor._core.pytree import Tree, flat_tuple
 from slimtensor._formats.pt2.pickles import read_storage
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor.abi import check, ffi, lib
-from slimtensor.pytree import Tree, flat_tuple
 
 SCALE, NUMBER, X, PASSED, EIGHTS, PAST, PERMUTED, IMAGE, IDS = range(9)
 
@@ -108,7 +109,10 @@ def test_a_usual_guess_is_kept_and_doubted_once_if_the_caller_gives_reason():
 
     def checked(array):
         given, result = st.asarray(array), ffi.new("AtenTensorHandle*")
-        check(lib.slim_check_inputs(rule.encode(), -1, [given.handle], 1, result))
+        rules = ffi.gc(
+            result_of("SlimInputRules*", lib.slim_input_rules_create, rule.encode()), lib.slim_input_rules_delete
+        )
+        check(lib.slim_input_rules_check(rules, [given.handle], 1, result))
         return st.Tensor.from_handle(result[0]).stride
 
     assert checked(ones(2, 3, 4)) == checked(ones(4, 3, 2).T) == checked(ones(2, 6, 4)[:, ::2]) == (12, 4, 1)
@@ -200,8 +204,6 @@ def test_a_mask_serves_as_integers():
 
 def test_keywords_and_keys_name_inputs_and_outputs():
     with st.load(basic.nested.path) as model:
-        dtype, shape, stride, device = model.inputs[0]
-        assert model.inputs[0] == st.InputSpec(dtype, shape, stride, device)
         assert [spec.name for spec in model.outputs[:3]] == ["y", "parts.0", "parts.1"]
         # It does not record whether the first or the last argument was baked in, so any name could be a neighbour's.
         assert {spec.name for spec in model.inputs} == {None}

@@ -11,7 +11,7 @@ from support.cases.pte import sample
 
 import slimtensor as st
 from slimtensor import pte
-from slimtensor.verification import compare
+from slimtensor._core.comparing import compare
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 

@@ -1,6 +1,6 @@
 """python tests/released/surface.py: list what programs can use of the slimtensor that Python finds, a line for each.
 
-Run with a release, it gives the surface.txt of that release's folder here.
+Run with a release, it gives that release's surface.txt, of which the lines that its manual shows are kept here.
 """
 
 import contextlib

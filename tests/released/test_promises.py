@@ -21,11 +21,11 @@ from support.cases import assert_close, basic, packaging
 import slimtensor as st
 from slimtensor.abi import check, ffi, lib
 
-RELEASE = Path(__file__).with_name("230f99f")
+FIRST, LAST = Path(__file__).with_name("230f99f"), Path(__file__).with_name("f4979ac")
 
 
-def old_folder(case, target):
-    shutil.copytree(RELEASE / case.__name__, target)
+def old_folder(release, case, target):
+    shutil.copytree(release / case.__name__, target)
     with zipfile.ZipFile(case.path) as package:
         entries = {name.rpartition(".wrapper")[2]: package.read(name) for name in package.namelist()}
     (target / "model.so").write_bytes(entries[".so"])
@@ -45,33 +45,65 @@ def old_folder(case, target):
     return target
 
 
-def old_pickle(path):
+def old_pickle(path, module, *options):
     """Of a model, on a machine where its files are copies."""
     files = [path]
     if path.is_dir():
         names = re.findall(r"file \w+ \d+ \d+ (.*)", (path / "manifest.txt").read_text())
         files = [path / name for name in ("manifest.txt", *names)]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    arguments = pickle.dumps(([str(path)], None, None, 1, [(0, 0, 0)], digest), protocol=0)
-    return b"cslimtensor.origin\nreload\n" + arguments.removesuffix(b".") + b"R."
+    arguments = pickle.dumps(([str(path)], None, None, 1, [(0, 0, 0)], digest, *options), protocol=0)
+    return f"cslimtensor.{module}\nreload\n".encode() + arguments.removesuffix(b".") + b"R."
 
 
-def test_names_arguments_symbols_structs_and_flags():
-    assert not set((RELEASE / "surface.txt").read_text().splitlines()) - set(surface())
+def test_the_names_arguments_symbols_structs_and_flags_that_the_last_manual_shows():
+    assert sorted(set((LAST / "surface.txt").read_text().splitlines()) - set(surface())) == []
 
 
+@pytest.mark.parametrize(("release", "module"), [(FIRST, "origin"), (LAST, "loading")], ids=["230f99f", "f4979ac"])
 @pytest.mark.parametrize("case", [basic.shapes, packaging.pickled, packaging.spectral], ids=lambda case: case.__name__)
-def test_a_folder_and_the_pickles_of_models(case, tmp_path):
-    example, folder = case(), old_folder(case, tmp_path / "folder")
+def test_a_folder_and_the_pickles_of_models(release, module, case, tmp_path):
+    example, folder = case(), old_folder(release, case, tmp_path / "folder")
     for path in folder, case.path:
-        with pickle.loads(old_pickle(path)) as model:
-            assert_close(model(*example.arrays()), example.eager(*example.arrays()), 1e-3)
+        with pickle.loads(old_pickle(path, module)) as model:
+            rounded = "precision int8" in (folder / "manifest.txt").read_text() and path is folder
+            assert_close(model(*example.arrays()), example.eager(*example.arrays()), 2e-2 if rounded else 1e-3)
 
 
-def test_a_c_program_with_the_shorter_source(tmp_path):
-    path = ffi.new("char[]", bytes(old_folder(packaging.pickled, tmp_path / "folder")))
-    source = ffi.new("SlimModelSource*", {"folder": path, "device_index": -1, "num_bounds": 99})
-    source.struct_size = ffi.offsetof("SlimModelSource", "folder") + ffi.sizeof("void*")
+def test_a_pickle_with_bounds_and_a_precision():
+    with st.load(basic.shapes.path) as model:
+        name = model.inputs[1].shape[0].name
+    options = {"bounds": {name: (1, 80)}, "precision": "bfloat16", "cuda_graphs": False}
+    arrays = basic.shapes().arrays()
+    with pickle.loads(old_pickle(basic.shapes.path, "loading", options)) as model:
+        assert model.inputs[1].shape[0].max == 80
+        with st.load(basic.shapes.path, precision="bfloat16") as rounded:
+            assert_close(model(*arrays), rounded(*arrays), 0)
+
+
+def test_compact_weights(tmp_path):
+    example, folder = packaging.embedded(), old_folder(LAST, packaging.embedded, tmp_path / "folder")
+    with st.load(folder) as model, st.load(packaging.embedded.path, precision="int8") as rounded:
+        assert_close(model(*example.arrays()), rounded(*example.arrays()), 1e-6)
+        assert 1e-5 < abs(model(*example.arrays()) - example.eager(*example.arrays())).max() < 2e-2
+
+
+def test_a_record_of_version_1(tmp_path):
+    example, path = basic.shapes(), shutil.copy(basic.shapes.path, tmp_path)
+    with zipfile.ZipFile(path, "a") as package:
+        library = next(name for name in package.namelist() if name.endswith(".so"))
+        text = re.sub(r"\w+\.wrapper\.so", library.rpartition("/")[2], (LAST / "record.json").read_text())
+        package.writestr(library.partition("data/")[0] + "extra/slimtensor.json", text)
+    with st.load(path) as model:
+        assert (model.inputs[1].name, model.inputs[1].shape[0]) == ("inputs_1", ("rows", 1, 50))
+        assert_close(model(*example.arrays()), example.eager(*example.arrays()))
+
+
+def test_a_c_program_opens_an_old_folder(tmp_path):
+    path = ffi.new("char[]", bytes(old_folder(FIRST, packaging.pickled, tmp_path / "folder")))
+    source = ffi.new(
+        "SlimModelSource*", {"struct_size": ffi.sizeof("SlimModelSource"), "folder": path, "device_index": -1}
+    )
     model, result, example = ffi.new("SlimModel**"), ffi.new("AtenTensorHandle*"), packaging.pickled()
     check(lib.slim_model_create(source, model))
     given = st.asarray(example.arrays()[0])
@@ -81,7 +113,7 @@ def test_a_c_program_with_the_shorter_source(tmp_path):
 
 
 def test_a_pickled_tensor_and_executorchs_files():
-    stored = {kind: base64.b64decode(text) for kind, text in json.loads((RELEASE / "bytes.json").read_text()).items()}
+    stored = {kind: base64.b64decode(text) for kind, text in json.loads((FIRST / "bytes.json").read_text()).items()}
     tensor = pickle.loads(stored["tensor"])
     assert (tensor.dtype.name, tensor.numpy().astype(np.float32).tolist()) == ("bfloat16", [[1, 2.5]])
     assert bytes(st.pte.deserialize_ptd_binary(stored["ptd"]).named_data["w"].data) == b"beside"

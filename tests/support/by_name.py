@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils import _pytree as pytree
 
-from slimtensor.ops.calling import call_op
+from slimtensor import asarray, call_op
 from support.gpu import download, upload
 from support.operands import assert_same_layout
 
@@ -33,7 +33,7 @@ def ours(call, device="cpu"):
     name = name if "::" in name else f"aten::{name}"
     if device == "cpu":
         return pytree.tree_map(
-            lambda x: torch.as_tensor(x) if hasattr(x, "dtype") else x, call_op(name, *args, **kwargs)
+            lambda x: torch.from_dlpack(asarray(x)) if hasattr(x, "dtype") else x, call_op(name, *args, **kwargs)
         )
     args, kwargs = pytree.tree_map_only(torch.Tensor, upload, (args, kwargs))
     return pytree.tree_map(lambda x: download(x) if hasattr(x, "dtype") else x, call_op(name, *args, **kwargs))

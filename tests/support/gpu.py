@@ -1,6 +1,7 @@
 """What the CUDA tests share. They run on a GPU, or on the simulator when LD_LIBRARY_PATH selects it."""
 
 import contextlib
+import os
 from ctypes import c_void_p
 
 import pytest
@@ -12,10 +13,18 @@ from slimtensor.abi import check, ffi, lib
 from support.shims import SLIM, Handle, span
 
 DEVICES = [f"cuda:{index}" for index in range(min(st.cuda.device_count(), 2))]
+if not DEVICES and "cudasim" in os.environ.get("LD_LIBRARY_PATH", ""):
+    raise RuntimeError("LD_LIBRARY_PATH selects the simulator, but slimtensor finds no device")
 needs_cuda = pytest.mark.skipif(not DEVICES, reason="needs a GPU or the simulator; `make test` has the simulator")
 needs_two = pytest.mark.skipif(len(DEVICES) < 2, reason="needs two GPUs or the simulator")
 needs_simulator = pytest.mark.skipif(not (DEVICES and control.active()), reason="needs the simulator")
 needs_real_gpu = pytest.mark.skipif(not DEVICES or control.active(), reason="needs a real GPU")
+
+
+def without_driver(folder):
+    """The environment of a process in which the driver does not load, whether or not the machine has one."""
+    (folder / "libcuda.so.1").write_bytes(b"")
+    return {"LD_LIBRARY_PATH": str(folder)}
 
 
 def _for_torch(stream):

@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import functools
 import json
 import os
 import subprocess
@@ -27,6 +28,13 @@ def run_python(code, *args, env=None, first=""):
     return done.stdout.strip()
 
 
+@functools.cache
+def nvcc():
+    """The compiler that the build uses."""
+    script = Path(__file__).parents[2] / "binding/nvcc.py"
+    return subprocess.check_output([sys.executable, script], text=True).partition(";")[0]
+
+
 def rezip(source, target, suffix="", edit=lambda data: data, compression=zipfile.ZIP_STORED):
     """Copy an archive, passing the entries that end in suffix through edit. None from it drops one."""
     with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w", compression, compresslevel=1) as new:
@@ -40,7 +48,8 @@ def rezip(source, target, suffix="", edit=lambda data: data, compression=zipfile
 def library_and_manifest(case, folder):
     with Package(case.path) as package:
         parts = package.parts("model")
-        (folder / "model.so").write_bytes(os.pread(parts.library.fd, parts.library.size, parts.library.offset))
+        code = parts.library.code
+        (folder / "model.so").write_bytes(os.pread(code.fd, code.size, code.offset))
     (folder / "manifest").write_text(parts.manifest.text())
     return folder / "model.so", folder / "manifest"
 

@@ -19,10 +19,10 @@ def run(*command, **options):
 
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
-    """A wheel of this checkout. It shares the incremental build of `make wheel`."""
+    """A wheel of this checkout, with what `make build` compiled."""
     folder = tmp_path_factory.mktemp("wheel")
-    options = "--no-deps", "--no-build-isolation", "-Cbuild-dir=build/wheel"
-    env = {"CXX": "c++", "CCACHE_BASEDIR": str(ROOT), **os.environ}  # as in the Makefile
+    options = "--no-deps", "--no-build-isolation", f"-Ccmake.define.SLIM_BUILT={ROOT}/build/native"
+    env = dict(os.environ)
     env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
     run(sys.executable, "-m", "pip", "wheel", *options, "-w", folder, ROOT, env=env)
     (path,) = folder.glob("*.whl")

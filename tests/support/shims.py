@@ -141,8 +141,7 @@ call = SLIM.call
 def constant(tensor, precision=None):
     """The tensor as a weight that is never written, which operators may keep a packed copy of."""
     plain, result = SLIM.wrap(tensor), ffi.new("AtenTensorHandle*")
-    make, *more = (lib.slim_tensor_compact, precision.encode()) if precision else (lib.slim_tensor_constant,)
-    check(make(plain.pointer, *more, result))
+    check(lib.slim_tensor_constant(plain.pointer, precision.encode() if precision else ffi.NULL, result))
     return Handle(SLIM, result[0], tensor)
 
 

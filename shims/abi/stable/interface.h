@@ -1,7 +1,8 @@
 // The C functions of PyTorch's stable ABI that shim.h and cuda.h lack. Kernels get them from PyTorch's own headers.
 #pragma once
 
-#include "abi/dispatch/function.h"
+#include "abi/boundary.h"
+#include "dispatch/registry.h"
 
 // Declares an entry point and starts its definition.
 #define SLIM_STABLE extern "C" SLIM_API
@@ -17,7 +18,7 @@ class PendingRegistrations {
   PendingRegistrations(const PendingRegistrations&) = delete;
   PendingRegistrations& operator=(const PendingRegistrations&) = delete;
 
-  std::vector<Registration> all;
+  std::vector<dispatcher::Registration> all;
 
  private:
   PendingRegistrations* outer_;

@@ -237,11 +237,11 @@ Loaded load_new(const std::string& path, const Mapped& file, int depth) {
   image.drop_own_name();  // or torch would take this copy for the library itself
   PendingRegistrations registered;
   library.handle = runner::open_copy(image, *file.bytes, {});
-  for (Registration& each : registered.all) {
+  for (dispatcher::Registration& each : registered.all) {
     each.missing = each.device == static_cast<size_t>(DeviceType::CUDA) ? dependencies.missing : "";
   }
   try {
-    register_all(registered.all);
+    dispatcher::register_all(registered.all);
   } catch (const Error& error) {
     library.refusal = error;
   }

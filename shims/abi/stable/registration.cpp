@@ -1,9 +1,10 @@
 // The stable ABI's libraries of operators, and its dispatcher.
-#include "abi/stable/boxes.h"
 #include "abi/stable/interface.h"
+#include "dispatch/boxes.h"
 
 using namespace slim;
 using namespace slim::abi;
+using namespace slim::dispatcher;
 
 struct TorchLibraryOpaque {
   std::string space;
@@ -123,8 +124,12 @@ SLIM_STABLE AOTITorchError aoti_torch_call_dispatcher(const char* name, const ch
       [&] {
         const bool overloaded = overload != nullptr && *overload != '\0';
         const Function& function =
-            function_named(concat(&deref(name, "the name"), overloaded ? "." : "", overloaded ? overload : ""));
-        const Schema& schema = function.parsed();
+            function_with_kernel(concat(&deref(name, "the name"), overloaded ? "." : "", overloaded ? overload : ""));
+        if (!function.schema) {
+          fail(ErrorKind::Unsupported, "the dispatcher needs the schema of ", function.name,
+               "; give it with define_op()");
+        }
+        const Schema& schema = *function.schema;
         require_boxable(schema);
         require(stack != nullptr || schema.parameters.size() + schema.results.size() == 0, "the stack is null");
         Arena arena;
@@ -134,6 +139,7 @@ SLIM_STABLE AOTITorchError aoti_torch_call_dispatcher(const char* name, const ch
           arguments[at].keyword = schema.parameters[at].name.c_str();
         }
         const std::vector<Value> results = function.call(arguments, arena);
+        require(results.size() == schema.results.size(), function.name, " gave ", results.size(), " results");
         for (size_t at = 0; at < results.size(); ++at) {
           stack[at] = to_box(schema.results[at].type, results[at]);
         }

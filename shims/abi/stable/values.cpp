@@ -1,7 +1,7 @@
 // The stable ABI's lists, strings, tensors, threads and errors.
-#include "abi/stable/boxes.h"
 #include "abi/stable/interface.h"
 #include "core/parallel.h"
+#include "dispatch/boxes.h"
 #include "slimtensor/shim.h"
 
 using namespace slim;
@@ -81,7 +81,7 @@ SLIM_STABLE AOTITorchError torch_delete_stable_ivalue(uint64_t* box) {
 }
 
 SLIM_STABLE AOTITorchError torch_parse_device_string(const char* text, uint32_t* type, int32_t* index) {
-  return guarded([&] { std::tie(deref(type), deref(index)) = parse_device(&deref(text, "the device")); });
+  return guarded([&] { std::tie(deref(type), deref(index)) = dispatcher::parse_device(&deref(text, "the device")); });
 }
 
 SLIM_STABLE AOTITorchError torch_parallel_for(int64_t begin, int64_t end, int64_t grain,

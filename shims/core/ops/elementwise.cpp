@@ -1,8 +1,5 @@
 #include "core/ops/elementwise.h"
 
-#include <cmath>
-#include <limits>
-
 #include "core/copy.h"
 #include "core/views.h"
 
@@ -43,18 +40,6 @@ DType promote(DType a, DType b) {
   return floats ? DType::Float32 : DType::Int16;
 }
 
-DType result_dtype(const SlimTensor& a, const SlimTensor& b) {
-  if ((a.dim() == 0) == (b.dim() == 0)) {
-    return promote(a.dtype(), b.dtype());
-  }
-  const DType many = (a.dim() > 0 ? a : b).dtype();
-  const DType one = (a.dim() > 0 ? b : a).dtype();
-  if (kind_of(one) <= kind_of(many)) {
-    return many;
-  }
-  return kind_of(many) == DTypeKind::Float ? promote(many, DType::Complex32) : one;
-}
-
 DType real_dtype(DType dtype) {
   const auto* found = std::ranges::find(kComplexOf, dtype, &std::pair<DType, DType>::second);
   return found != kComplexOf.end() ? found->first : dtype;
@@ -78,27 +63,41 @@ void require_index_vector(const SlimTensor& tensor, const char* name) {
           " must be a vector of int64 or int32, got ", tensor);
 }
 
-SlimTensor empty_result(const SlimTensor& a, const SlimTensor& b, DType dtype, Device device) {
-  const Dims sizes = broadcast_sizes(a.sizes(), b.sizes());
-  const std::array strides{expand(a, sizes).strides(), expand(b, sizes).strides()};
-  return empty_strided(sizes, strides_following(sizes, strides), dtype, device);
+DType result_dtype(const SlimTensor& a, const SlimTensor& b) {
+  const auto weight = [](const SlimTensor& tensor) { return tensor.is_number() ? 0 : tensor.dim() == 0 ? 1 : 2; };
+  const auto dtype_of = [](const SlimTensor& tensor) {
+    const DTypeKind kind = tensor.is_number() ? kind_of(tensor.dtype()) : DTypeKind::Unknown;
+    return kind == DTypeKind::Float ? DType::Float32 : kind == DTypeKind::Complex ? DType::Complex64 : tensor.dtype();
+  };
+  if (weight(a) == weight(b)) {
+    return promote(dtype_of(a), dtype_of(b));
+  }
+  const DType major = dtype_of(weight(a) > weight(b) ? a : b);
+  const DType minor = dtype_of(weight(a) > weight(b) ? b : a);
+  if (kind_of(minor) <= kind_of(major)) {
+    return major;
+  }
+  return kind_of(major) == DTypeKind::Float ? promote(major, DType::Complex32) : minor;
 }
 
-SlimTensor scalar(double value, DType dtype, Device device) {
-  const SlimTensor host = empty({}, dtype);
-  dispatch(dtype, [&]<class T>() {
-    if constexpr (kKindOf<T> == DTypeKind::Integer) {
-      // The largest 64-bit integers arrive rounded up to a power of two.
-      constexpr T kMost = std::numeric_limits<T>::max();
-      const double whole = std::trunc(value);
-      require(whole >= static_cast<double>(std::numeric_limits<T>::min()) && whole <= static_cast<double>(kMost),
-              "the value ", value, " does not fit ", dtype);
-      *host.data<T>() = whole == static_cast<double>(kMost) ? kMost : static_cast<T>(whole);
-    } else {
-      *host.data<T>() = convert<T>(value);
+Elementwise::Elementwise(Function function, std::initializer_list<SlimTensor> given, DType dtype, DType result)
+    : function(function), operands(given), dtype(dtype), result(result) {
+  const bool scales = function == Function::Multiply || function == Function::Divide;
+  for (SlimTensor& operand : operands) {
+    sizes = broadcast_sizes(sizes, operand.sizes());
+    if (operand.dim() == 0 && operand.device().is_cpu()) {
+      // As in libtorch, a single factor or divisor of 16-bit floats keeps the range and the digits of a float32.
+      const bool wide = scales && &operand == &operands[1] && kind_of(dtype) == DTypeKind::Float;
+      operand = to(operand, wide ? promote(dtype, DType::Float32) : dtype, kCpu);
     }
-  });
-  return to(host, dtype, device);
+  }
+}
+
+SlimTensor Elementwise::empty_result(DType held_as, Device device) const {
+  std::vector<Dims> strides(operands.size());
+  std::ranges::transform(operands, strides.begin(),
+                         [&](const SlimTensor& operand) { return expand(operand, sizes).strides(); });
+  return empty_strided(sizes, strides_following(sizes, strides), held_as, device);
 }
 
 }  // namespace slim::ops

@@ -166,8 +166,8 @@ Scatter begin_scatter(const SlimTensor& out, const SlimTensor& self, int64_t dim
 }
 
 Scatter begin_scatter(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index,
-                      double value) {
-  return begin_scatter(out, self, dim, index, expand(scalar(value, self.dtype(), out.device()), index.sizes()));
+                      Scalar value) {
+  return begin_scatter(out, self, dim, index, expand(value.element(self.dtype(), out.device()), index.sizes()));
 }
 
 }  // namespace slim::ops

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/scalar.h"
 #include "core/tensor.h"
 
 namespace slim::ops {
@@ -57,6 +58,6 @@ Scatter begin_index_put(const SlimTensor& out, const SlimTensor& self, IndexList
 Scatter begin_scatter(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index,
                       const SlimTensor& src, Reduce reduce = Reduce::Assign, bool include_self = true);
 Scatter begin_scatter(const SlimTensor& out, const SlimTensor& self, int64_t dim, const SlimTensor& index,
-                      double value);
+                      Scalar value);
 
 }  // namespace slim::ops

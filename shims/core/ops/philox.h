@@ -1,7 +1,7 @@
 // Philox4x32-10 (Salmon et al., 2011): random bits as a function of a seed and a counter. Also compiled for the GPU.
 #pragma once
 
-#include "core/scalar.h"
+#include "core/element_types.h"
 
 namespace slim::ops {
 

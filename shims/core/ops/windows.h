@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/scalar.h"
+#include "core/element_types.h"
 
 namespace slim::ops {
 

@@ -1,3 +1,4 @@
+#include "core/item.h"
 #include "core/ops/indexing.h"
 #include "core/pages.h"
 #include "core/parallel.h"
@@ -151,5 +152,55 @@ class Bags {
 }  // namespace
 
 std::array<SlimTensor, 4> embedding_bag(const EmbeddingBag& op) { return Bags(op).run(); }
+
+SlimTensor embedding_renorm(const SlimTensor& self, const SlimTensor& indices, double max_norm, double norm_type) {
+  const SlimTensor wanted = contiguous_as(indices, DType::Int64);
+  const SlimTensor wide = empty({self.size(1)}, DType::Float64);
+  const std::span values(wide.data<double>(), wide.numel());
+  SlimTensor out = clone(self);
+  for (const int64_t index : std::span(wanted.data<int64_t>(), wanted.numel())) {
+    copy(wide, select(self, 0, index));
+    double norm = norm_type == -HUGE_VAL ? HUGE_VAL : 0;
+    for (const double value : values) {
+      norm = norm_type == HUGE_VAL ? std::max(norm, std::abs(value))
+             : norm_type == -HUGE_VAL
+                 ? std::min(norm, std::abs(value))
+                 : norm + (value == 0 && norm_type == 0 ? 0 : std::pow(std::abs(value), norm_type));
+    }
+    norm = std::isinf(norm_type) || norm_type == 0 ? norm : std::pow(norm, 1 / norm_type);
+    if (norm > max_norm) {
+      std::ranges::transform(values, values.begin(), [&](double value) { return value * max_norm / (norm + 1e-7); });
+      copy(select(out, 0, index), wide);
+    }
+  }
+  return out;
+}
+
+SlimTensor dequantized_rows(const SlimTensor& table, const SlimTensor& indices, int bits) {
+  const int64_t code_bytes = table.size(1) - bits;  // the scale and the bias are float32 for 8 bits, float16 for 4
+  const SlimTensor rows = with_dense_rows(table, DType::UInt8);
+  const SlimTensor wanted = contiguous_as(indices, DType::Int64);
+  SlimTensor out = empty({wanted.numel(), code_bytes * 8 / bits}, DType::Float32);
+  zero(out);
+  for (int64_t i = 0; i < wanted.numel(); ++i) {
+    const int64_t index = wanted.data<int64_t>()[i];
+    require(index < table.size(0), "index ", index, " is out of range for ", table);
+    if (index < 0) {
+      continue;
+    }
+    const uint8_t* codes = rows.data<uint8_t>() + index * rows.stride(0);
+    const auto factor = [&](int at) {
+      const auto* bytes = reinterpret_cast<const std::byte*>(codes + code_bytes + at * bits / 2);
+      return bits == 8 ? load_unaligned<float>(bytes) : static_cast<float>(load_unaligned<Half>(bytes));
+    };
+    const float scale = factor(0);
+    const float bias = factor(1);
+    float* row = out.data<float>() + i * out.size(1);
+    for (int64_t j = 0; j < out.size(1); ++j) {
+      row[j] = static_cast<float>(bits == 8 ? codes[j] : codes[j / 2] >> j % 2 * 4 & 15) * scale + bias;
+    }
+  }
+  return out;
+}
 
 }  // namespace slim::cpu

@@ -7,6 +7,7 @@
 #include "core/parallel.h"
 #include "cpu/kernels.h"
 #include "cpu/ops/operands.h"
+#include "cpu/ops/scan.h"
 #include "cpu/walk.h"
 
 namespace slim::cpu {
@@ -218,10 +219,10 @@ void reduce(const ops::Indexed& target, const SlimTensor& values, Reduce how) {
 // Divides each element of op.out by how many values it has summed.
 void divide_by_counts(const ops::Scatter& op) {
   const SlimTensor counts = empty_strided(op.out.sizes(), op.out.strides(), DType::Int64, kCpu);
-  copy(counts, ops::scalar(op.include_self ? 1 : 0, DType::Int64));
+  copy(counts, Scalar(op.include_self ? 1 : 0).element(DType::Int64));
   ops::Indexed counted = op.target;
   counted.base = reinterpret(counts, counted.base.sizes(), counted.base.strides(), 0);
-  reduce(counted, expand(ops::scalar(1, DType::Int64), op.values.sizes()), Reduce::Sum);
+  reduce(counted, expand(Scalar(1).element(DType::Int64), op.values.sizes()), Reduce::Sum);
 
   const SlimTensor sums = contiguous_as(op.out, widest_like(op.out.dtype()));
   const SlimTensor divisors = contiguous(counts);
@@ -235,20 +236,6 @@ void divide_by_counts(const ops::Scatter& op) {
     }
   }
   copy(op.out, sums);
-}
-
-// The row-major positions of the elements that are not zero.
-SlimTensor flat_nonzero(const SlimTensor& input) {
-  const SlimTensor mask = contiguous_as(input, DType::Bool);
-  const std::span flags(mask.data<uint8_t>(), mask.numel());
-  const int64_t count = mask.numel() - std::ranges::count(flags, 0);
-  SlimTensor positions = empty({count}, DType::Int64);
-  auto* out = positions.data<int64_t>();
-  for (int64_t i = 0, found = 0; found < count; ++i) {
-    out[found] = i;
-    found += flags[i] != 0 ? 1 : 0;
-  }
-  return positions;
 }
 
 Dims masked_sizes(const SlimTensor& self, const SlimTensor& mask) {
@@ -284,7 +271,7 @@ void scatter(const ops::Scatter& op) {
   if (!op.include_self) {
     // An extreme can start from any of the element's own values.
     const bool extreme = op.reduce == Reduce::Max || op.reduce == Reduce::Min;
-    const SlimTensor neutral = ops::scalar(op.reduce == Reduce::Product ? 1 : 0, op.values.dtype());
+    const SlimTensor neutral = Scalar(op.reduce == Reduce::Product ? 1 : 0).element(op.values.dtype());
     move<false>(op.target, extreme ? op.values : expand(neutral, op.values.sizes()));
   }
   reduce(op.target, op.values, op.reduce);
@@ -316,29 +303,6 @@ SlimTensor index_reduce(const SlimTensor& self, int64_t dim, const SlimTensor& i
   return out;
 }
 
-SlimTensor nonzero(const SlimTensor& input) {
-  const SlimTensor positions = flat_nonzero(input);
-  const int64_t count = positions.numel();
-  SlimTensor out = ops::nonzero_output(input, count);
-  auto* rest = positions.data<int64_t>();
-  for (int64_t d = input.dim(); d-- > 0;) {
-    const int64_t size = input.size(d);
-    for (int64_t i = 0; i < count; ++i) {
-      out.data<int64_t>()[d * count + i] = d == 0 ? rest[i] : std::exchange(rest[i], rest[i] / size) % size;
-    }
-  }
-  return out;
-}
-
-SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill) {
-  SlimTensor out = empty({size, input.dim()}, DType::Int64);
-  std::fill_n(out.data<int64_t>(), out.numel(), fill);
-  const SlimTensor found = nonzero(input);
-  const int64_t count = std::min(size, found.size(0));
-  copy(narrow(out, 0, 0, count), narrow(found, 0, 0, count));
-  return out;
-}
-
 SlimTensor masked_select(const SlimTensor& self, const SlimTensor& mask) {
   const Dims sizes = masked_sizes(self, mask);
   const SlimTensor positions = flat_nonzero(expand(mask, sizes));
@@ -356,22 +320,6 @@ SlimTensor masked_scatter(const SlimTensor& self, const SlimTensor& mask, const 
   const SlimTensor values = narrow(reshape(source, Dims{-1}), 0, 0, positions.numel());
   index_put(flat, flat, {&positions, 1}, values, false);
   return out;
-}
-
-SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size) {
-  const SlimTensor wide = contiguous_as(repeats, DType::Int64);
-  const std::span counts(wide.data<int64_t>(), wide.numel());
-  int64_t total = 0;
-  for (const int64_t count : counts) {
-    require(count >= 0 && !__builtin_add_overflow(total, count, &total), "cannot repeat an element ", count, " times");
-  }
-  require(output_size.value_or(total) == total, "the repeats add up to ", total, ", not to ", output_size.value_or(0));
-  const SlimTensor out = empty({total}, DType::Int64);
-  auto* next = out.data<int64_t>();
-  for (int64_t i = 0; i < wide.numel(); ++i) {
-    next = std::fill_n(next, counts[i], i);
-  }
-  return to(out, repeats.dtype(), kCpu);
 }
 
 }  // namespace slim::cpu

@@ -18,12 +18,6 @@ void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList ind
 SlimTensor index_reduce(const SlimTensor& self, int64_t dim, const SlimTensor& index, const SlimTensor& source,
                         ops::Reduce reduce, bool include_self);
 
-SlimTensor nonzero(const SlimTensor& input);
-// The first `size` rows of nonzero(), filled up with `fill`. Contiguous.
-SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill);
 SlimTensor masked_select(const SlimTensor& self, const SlimTensor& mask);
 SlimTensor masked_scatter(const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source);
-// Each position of `repeats`, as often as it says.
-SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size);
-
 }  // namespace slim::cpu

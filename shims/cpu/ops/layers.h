@@ -1,4 +1,4 @@
-// Whole layers, and the products that are made of others.
+// Whole layers.
 #pragma once
 
 #include "core/ops/cells.h"
@@ -7,6 +7,11 @@
 namespace slim::cpu {
 
 std::array<SlimTensor, 4> embedding_bag(const ops::EmbeddingBag& op);
+// A copy of the table in which each indexed row is scaled down, if need be, to that norm.
+SlimTensor embedding_renorm(const SlimTensor& self, const SlimTensor& indices, double max_norm, double norm_type);
+// The indexed rows of a table whose rows are codes of 8 or 4 bits, then a scale and a bias, as float32. A negative
+// index gives zeros.
+SlimTensor dequantized_rows(const SlimTensor& table, const SlimTensor& indices, int bits);
 void step_cell(const ops::Cell& op);
 
 // One direction of one layer. The gates are in the order input, forget, cell, output.
@@ -20,13 +25,5 @@ struct Lstm {
 };
 // The hidden state of every step, and the last hidden and cell states. All are contiguous.
 std::array<SlimTensor, 3> lstm(const Lstm& op);
-
-// beta * addend + alpha * (a × b), then ReLU or GELU.
-SlimTensor addmm_activation(const SlimTensor& addend, const SlimTensor& a, const SlimTensor& b, double beta,
-                            double alpha, bool gelu);
-// int8 × int8 into int32, exactly.
-void int_mm(const SlimTensor& out, const SlimTensor& a, const SlimTensor& b);
-// input[rows, in] × the int8 weight[out, in] transposed, with each column times its scale.
-SlimTensor weight_int8_mm(const SlimTensor& input, const SlimTensor& weight, const SlimTensor& scales);
 
 }  // namespace slim::cpu

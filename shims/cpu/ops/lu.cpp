@@ -3,7 +3,9 @@
 #include <Eigen/LU>
 #include <vector>
 
+#include "core/ops/parts.h"
 #include "core/parallel.h"
+#include "cpu/ops/operands.h"
 
 namespace slim::cpu {
 namespace {
@@ -26,6 +28,16 @@ void for_each_matrix(const SlimTensor& batch, const Body& body) {
   if (batch.numel() > 0) {
     batch.dtype() == DType::Float64 ? run(batch.data<double>()) : run(batch.data<std::complex<double>>());
   }
+}
+
+// An int32 for each row of a contiguous batch, from function(row).
+template <class T, class Function>
+SlimTensor for_each_row(const SlimTensor& rows, const Function& function) {
+  SlimTensor out = empty(ops::leading_sizes(rows, 1), DType::Int32);
+  for (int64_t i = 0; i < out.numel(); ++i) {
+    out.data<int32_t>()[i] = function(std::span(rows.data<T>() + i * rows.size(-1), rows.size(-1)));
+  }
+  return out;
 }
 
 }  // namespace
@@ -72,6 +84,22 @@ void lu_solve(const SlimTensor& factors, const SlimTensor& pivots, const SlimTen
     for (int64_t step = n - 1; step >= 0 && adjoint; --step) {
       exchange(step);
     }
+  });
+}
+
+SlimTensor lu_signs(const SlimTensor& pivots) {
+  return for_each_row<int32_t>(pivots, [](std::span<int32_t> row) {
+    int32_t sign = 1;
+    for (int32_t step = 0; step < std::ssize(row); ++step) {
+      sign *= row[step] == step + 1 ? 1 : -1;
+    }
+    return sign;
+  });
+}
+
+SlimTensor lu_first_zeros(const SlimTensor& diagonals) {
+  return for_each_row<bool>(contiguous_as(diagonals, DType::Bool), [](std::span<bool> row) {
+    return static_cast<int32_t>((std::ranges::find(row, false) - row.begin() + 1) % (std::ssize(row) + 1));
   });
 }
 

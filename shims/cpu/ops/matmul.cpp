@@ -5,8 +5,11 @@
 #include "core/parallel.h"
 #include "cpu/gemm/compact.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/ops/elementwise.h"
 #include "cpu/ops/operands.h"
 #include "cpu/ops/ops.h"
+#include "cpu/ops/quantized.h"
+#include "cpu/tasks.h"
 
 namespace slim::cpu {
 namespace {
@@ -100,6 +103,47 @@ void float_matmul(const ops::Matmul& op, const Fusion& fusion) {
   gemm(kernels, {a.bytes(), batch_stride(a), {rows}, {byte_stride(a, -2)}, {&start, 1}, depth}, b, out);
 }
 
+// The float32 product of contiguous float32 rows and an int8 matrix, which is widened a few columns at a time.
+// A few rows read it in place instead, as their time goes to memory.
+SlimTensor times_int8(const SlimTensor& a, const SlimTensor& b) {
+  constexpr int64_t kFewRows = 4;
+  constexpr int64_t kFewColumns = 64;
+  constexpr int64_t kReadCost = 4;  // of an element from memory, in multiply-adds
+  const int64_t rows = a.size(0);
+  const int64_t depth = a.size(1);
+  const int64_t columns = b.size(1);
+  SlimTensor out = empty({rows, columns}, DType::Float32);
+  if (depth == 0 || rows == 0) {
+    zero(out);
+    return out;
+  }
+  const bool dense_columns = b.stride(0) == 1;
+  const int threads = threads_for(static_cast<double>(rows + kReadCost) * static_cast<double>(b.numel()));
+  Tasks tasks((columns + kFewColumns - 1) / kFewColumns, threads);
+  parallel(threads, [&](int thread, int team) {
+    tasks.run(thread, team, [&](int64_t task) {
+      const int64_t count = std::min(kFewColumns, columns - task * kFewColumns);
+      const SlimTensor part = narrow(b, 1, task * kFewColumns, count);
+      const SlimTensor results = narrow(out, 1, task * kFewColumns, count);
+      if (dense_columns && rows <= kFewRows) {
+        for (int64_t row = 0; row < rows; ++row) {
+          isa().dot_int8_columns(a.bytes() + row * depth * a.item_size(), part.bytes(), part.stride(1), depth, count,
+                                 results.bytes() + row * byte_stride(results, 0));
+        }
+        return;
+      }
+      const SlimTensor lines = with_dense_rows(dense_columns ? transpose(part, 0, 1) : part, DType::Int8);
+      const SlimTensor wide = empty(lines.sizes(), DType::Float32);
+      for (int64_t i = 0; i < lines.size(0); ++i) {
+        isa().widen_int8(lines.bytes() + i * lines.stride(0), lines.size(1), 1,
+                         wide.bytes() + i * byte_stride(wide, 0));
+      }
+      matmul(ops::check_matmul(2, results, a, dense_columns ? transpose(wide, 0, 1) : wide));
+    });
+  });
+  return out;
+}
+
 }  // namespace
 
 void matmul(const ops::Matmul& op) {
@@ -123,6 +167,80 @@ void matmul(const ops::Matmul& op, const PostOps& post) {
     const SlimTensor residual = post.residual != nullptr ? contiguous(*post.residual) : SlimTensor();
     float_matmul(op, {post.activation, residual.bytes(), post.residual_factor});
   }
+}
+
+SlimTensor addmm_activation(const SlimTensor& addend, const SlimTensor& a, const SlimTensor& b, double beta,
+                            double alpha, bool gelu) {
+  require(a.dim() == 2 && b.dim() == 2, "cannot multiply ", a, " by ", b);
+  SlimTensor out = empty({a.size(0), b.size(1)}, a.dtype());
+  matmul(ops::check_matmul(2, out, a, b, &addend, beta, alpha), {gelu ? Activation{Activation::Gelu} : kRelu});
+  return out;
+}
+
+void int_mm(const SlimTensor& out, const SlimTensor& a, const SlimTensor& b) { exact_product(out, a, b); }
+
+SlimTensor weight_int8_mm(const SlimTensor& input, const SlimTensor& weight, const SlimTensor& scales) {
+  const SlimTensor out = times_int8(contiguous_as(input, DType::Float32), transpose(weight, 0, 1));
+  const SlimTensor factors = contiguous_as(scales, DType::Float32);
+  auto* value = out.data<float>();
+  for (int64_t row = 0; row < out.size(0); ++row) {
+    for (const float factor : std::span(factors.data<float>(), factors.numel())) {
+      *value++ *= factor;
+    }
+  }
+  return to(out, input.dtype(), kCpu);
+}
+
+void scaled_mm(const ops::ScaledProduct& op) {
+  constexpr DType kSums = DType::Float32;
+  SlimTensor sums = empty(op.out.sizes(), kSums);
+  matmul(ops::check_matmul(2, sums, to(op.a, DType::Float32, kCpu), to(op.b, DType::Float32, kCpu)));
+  for (const SlimTensor* scales : {&op.a_scales, &op.b_scales}) {
+    sums = scales->defined() ? elementwise({ops::Function::Multiply, {sums, *scales}, kSums, kSums}) : sums;
+  }
+  copy(op.out, op.bias.defined() ? elementwise({ops::Function::Add, {sums, op.bias, Scalar(1).operand()}, kSums, kSums})
+                                 : sums);
+}
+
+void grouped_mm(const ops::GroupedProduct& op) {
+  const bool rows = op.ragged == ops::GroupedProduct::Rows;
+  const int64_t length = op.a.size(rows ? 0 : 1);
+  int64_t begin = 0;
+  for (int64_t group = 0; group < op.ends.numel(); ++group) {
+    const int64_t end = op.ends.data<int32_t>()[group];
+    require(end >= begin && end <= length, "offset ", group, " is ", end, ", but offsets must rise from 0 to at most ",
+            length);
+    const auto part = [&](const SlimTensor& tensor, int64_t dim) { return narrow(tensor, dim, begin, end - begin); };
+    if (rows) {
+      matmul(ops::check_matmul(2, part(op.out, 0), part(op.a, 0), select(op.b, 0, group)));
+    } else {
+      matmul(ops::check_matmul(2, select(op.out, 0, group), part(op.a, 1), part(op.b, 0)));
+    }
+    begin = end;
+  }
+  if (rows) {
+    zero(narrow(op.out, 0, begin, length - begin));
+  }
+}
+
+void int4_mm(const ops::Int4Product& op) {
+  const int64_t columns = op.out.size(1);
+  const int64_t depth = op.input.size(1);
+  const int64_t per_step = op.words.size(3);
+  const SlimTensor weight = empty({columns, depth}, DType::BFloat16);
+  for (int64_t at = 0; at < op.words.numel(); ++at) {
+    const int64_t lane = at / per_step % 32;
+    const int64_t step = at / per_step / 32;
+    const int64_t column = step / op.words.size(1) * 8 + lane / 4;
+    const int64_t first = (step % op.words.size(1) * per_step + at % per_step) * ops::Int4Product::kWordDepth;
+    const BFloat16* pair = op.scales.data<BFloat16>() + 2 * (first / op.group * columns + column);
+    BFloat16* line = weight.data<BFloat16>() + column * depth + first + lane % 4 * 2;
+    for (int i = 0; i < 8; ++i) {
+      const auto code = static_cast<float>(op.words.data<uint32_t>()[at] >> 4 * i & 15);
+      line[i % 4 * 8 + i / 4] = BFloat16((code - 8) * static_cast<float>(pair[0]) + static_cast<float>(pair[1]));
+    }
+  }
+  matmul(ops::check_matmul(2, op.out, op.input, transpose(weight, 0, 1)));
 }
 
 }  // namespace slim::cpu

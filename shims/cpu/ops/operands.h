@@ -39,4 +39,9 @@ inline DType widest_like(DType dtype) {
   return kind == DTypeKind::Float ? DType::Float64 : DType::Int64;
 }
 
+// The same, with complex128 for complex numbers.
+inline DType wide_dtype(DType dtype) {
+  return kind_of(dtype) == DTypeKind::Complex ? DType::Complex128 : widest_like(dtype);
+}
+
 }  // namespace slim::cpu

@@ -19,6 +19,17 @@ void matmul(const ops::Matmul& op);
 // For floats, into a contiguous output that overlaps nothing.
 void matmul(const ops::Matmul& op, const PostOps& post);
 
+// beta * addend + alpha * (a × b), then ReLU or GELU.
+SlimTensor addmm_activation(const SlimTensor& addend, const SlimTensor& a, const SlimTensor& b, double beta,
+                            double alpha, bool gelu);
+// int8 × int8 into int32, exactly.
+void int_mm(const SlimTensor& out, const SlimTensor& a, const SlimTensor& b);
+// input[rows, in] × the int8 weight[out, in] transposed, with each column times its scale.
+SlimTensor weight_int8_mm(const SlimTensor& input, const SlimTensor& weight, const SlimTensor& scales);
+void scaled_mm(const ops::ScaledProduct& op);
+void grouped_mm(const ops::GroupedProduct& op);
+void int4_mm(const ops::Int4Product& op);
+
 SlimTensor convolution(const ops::Convolution& op);
 // `out` may be the residual, and overlaps nothing else. A transposed convolution has no residual.
 void convolution(const SlimTensor& out, const ops::Convolution& op, const PostOps& post);

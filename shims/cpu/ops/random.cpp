@@ -7,7 +7,6 @@
 #include "core/ops/random.h"
 #include "core/parallel.h"
 #include "cpu/kernels.h"
-#include "cpu/ops/arithmetic.h"
 #include "cpu/ops/operands.h"
 
 namespace slim::cpu {
@@ -110,14 +109,6 @@ SlimTensor fill_permutation(const SlimTensor& out) {
   }
   copy(out, order);
   return out;
-}
-
-std::array<SlimTensor, 2> dropout(const SlimTensor& input, double chance, bool training) {
-  const double keep = training ? 1 - chance : 1;
-  const SlimTensor mask =
-      empty_strided(input.sizes(), dense_strides_like(input.sizes(), input.strides()), DType::Bool, kCpu);
-  fill_bernoulli(mask, ops::scalar(keep, DType::Float64));
-  return {multiply(multiply(input, mask), scalar_beside(input, keep > 0 ? 1 / keep : 0)), mask};
 }
 
 }  // namespace slim::cpu

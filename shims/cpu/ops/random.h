@@ -13,9 +13,6 @@ SlimTensor fill_integers(const SlimTensor& out, int64_t low, int64_t high);
 SlimTensor fill_bernoulli(const SlimTensor& out, const SlimTensor& chances);
 SlimTensor fill_permutation(const SlimTensor& out);
 
-// The result, and which elements were kept.
-std::array<SlimTensor, 2> dropout(const SlimTensor& input, double chance, bool training);
-
 SlimTensor multinomial(const ops::Multinomial& op);
 
 }  // namespace slim::cpu

@@ -1,11 +1,14 @@
 #include "cpu/ops/scan.h"
 
 #include <cmath>
+#include <complex>
 
+#include "core/ops/elementwise.h"
+#include "core/ops/indexing.h"
 #include "core/pages.h"
 #include "core/parallel.h"
+#include "cpu/ops/elementwise.h"
 #include "cpu/ops/operands.h"
-#include "cpu/ops/widened.h"
 
 namespace slim::cpu {
 namespace {
@@ -81,7 +84,7 @@ SlimTensor cumprod(const ops::Scan& op) {
   };
   out.dtype() == DType::Float64 ? run(out.data<double>())
   : out.dtype() == DType::Int64 ? run(out.data<uint64_t>())
-                                : run(out.data<Wide>());
+                                : run(out.data<std::complex<double>>());
   return to(out, op.dtype, kCpu);
 }
 
@@ -111,6 +114,58 @@ std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest) {
   };
   out.dtype() == DType::Float64 ? run(out.data<double>()) : run(out.data<int64_t>());
   return {to(out, op.input.dtype(), kCpu), indices};
+}
+
+SlimTensor flat_nonzero(const SlimTensor& input) {
+  const SlimTensor mask = contiguous_as(input, DType::Bool);
+  const std::span flags(mask.data<uint8_t>(), mask.numel());
+  const int64_t count = mask.numel() - std::ranges::count(flags, 0);
+  SlimTensor positions = empty({count}, DType::Int64);
+  auto* out = positions.data<int64_t>();
+  for (int64_t i = 0, found = 0; found < count; ++i) {
+    out[found] = i;
+    found += flags[i] != 0 ? 1 : 0;
+  }
+  return positions;
+}
+
+SlimTensor nonzero(const SlimTensor& input) {
+  const SlimTensor positions = flat_nonzero(input);
+  const int64_t count = positions.numel();
+  SlimTensor out = ops::nonzero_output(input, count);
+  auto* rest = positions.data<int64_t>();
+  for (int64_t d = input.dim(); d-- > 0;) {
+    const int64_t size = input.size(d);
+    for (int64_t i = 0; i < count; ++i) {
+      out.data<int64_t>()[d * count + i] = d == 0 ? rest[i] : std::exchange(rest[i], rest[i] / size) % size;
+    }
+  }
+  return out;
+}
+
+SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill) {
+  SlimTensor out = empty({size, input.dim()}, DType::Int64);
+  std::fill_n(out.data<int64_t>(), out.numel(), fill);
+  const SlimTensor found = nonzero(input);
+  const int64_t count = std::min(size, found.size(0));
+  copy(narrow(out, 0, 0, count), narrow(found, 0, 0, count));
+  return out;
+}
+
+SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size) {
+  const SlimTensor wide = contiguous_as(repeats, DType::Int64);
+  const std::span counts(wide.data<int64_t>(), wide.numel());
+  int64_t total = 0;
+  for (const int64_t count : counts) {
+    require(count >= 0 && !__builtin_add_overflow(total, count, &total), "cannot repeat an element ", count, " times");
+  }
+  require(output_size.value_or(total) == total, "the repeats add up to ", total, ", not to ", output_size.value_or(0));
+  const SlimTensor out = empty({total}, DType::Int64);
+  auto* next = out.data<int64_t>();
+  for (int64_t i = 0; i < wide.numel(); ++i) {
+    next = std::fill_n(next, counts[i], i);
+  }
+  return to(out, repeats.dtype(), kCpu);
 }
 
 }  // namespace slim::cpu

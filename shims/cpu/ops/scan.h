@@ -11,4 +11,12 @@ SlimTensor logcumsumexp(const ops::Scan& op);
 // The largest or smallest element so far, and its last position. NaN beats every number.
 std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest);
 
+// The positions of the elements that are not zero: counted in row-major order, or as a row of indices for each.
+SlimTensor flat_nonzero(const SlimTensor& input);
+SlimTensor nonzero(const SlimTensor& input);
+// The first `size` rows of nonzero(), filled up with `fill`. Contiguous.
+SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill);
+// Each position of `repeats`, as often as it says.
+SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size);
+
 }  // namespace slim::cpu

@@ -39,7 +39,7 @@ typedef struct SlimBound {
 typedef struct SlimModelSource {
   size_t struct_size;
   SlimFileRange library;
-  const char* manifest; /* the text that describes the library */
+  const char* manifest; /* the text that describes the library; with a folder, null or newer lines about operators */
   int32_t instances;    /* how many calls may run at once; 0 means 1 */
   int32_t device_index; /* for a CUDA model; -1 means the current device */
   const SlimNamedFile* cubins;
@@ -50,7 +50,7 @@ typedef struct SlimModelSource {
   SlimFileRange blob;
   const SlimNamedTensor* weights;
   size_t num_weights;
-  /* Asked during the load for each aoti_torch_* function that the model imports and slimtensor lacks. It returns one
+  /* Asked during the load for each aoti_torch_* function that the model imports and C++ code lacks. It returns one
    * of that signature, which must outlive the model, or null. */
   void* (*resolve)(void* context, const char* name);
   void* resolve_context;
@@ -61,12 +61,14 @@ typedef struct SlimModelSource {
   size_t num_bounds;
   const char* precision; /* "bfloat16", "int8" or "int4": how the unwritten weights of matrix products are held */
   bool cuda_graphs;      /* replay warm calls as CUDA graphs */
+  bool own_state;        /* load it although its folder shares its state with another model */
   /* If it is set, one for each of `weights`: null, or the same values on the host, which never change. A reset takes
    * them from there, which saves a copy. */
   const AtenTensorHandle* initial_weights;
   /* If it is set, the CRC-32 of the blob, or with no blob of the library. It saves reading that once more. */
   const uint32_t* crc;
-  /* It shares each weight that one of these has with the same name, layout and values. None may be running. */
+  /* It shares each weight that one of these has with the same name, layout and values. None may be running. With a
+   * folder, they are its other models, and it shares what they shared in their file. */
   SlimModel* const* share_with;
   size_t num_share_with;
 } SlimModelSource;
@@ -77,14 +79,18 @@ SLIM_API AOTITorchError slim_model_open(const char* folder, int32_t instances, i
 
 typedef void (*SlimImportVisitor)(void* context, const char* shim, bool built_in, bool is_operator);
 /* Runs none of the library's code. It calls visit(), unless that is null, for each aoti_torch_* function that the
- * library imports, and then fails as a load would before it opens the library. */
+ * library imports and each operator that it calls by name, and then fails as a load would before it opens the library.
+ */
 SLIM_API AOTITorchError slim_model_check(const SlimModelSource* source, SlimImportVisitor visit, void* context);
+/* Gives take() what the manifest says as JSON, or for a folder a list with an item for each model. It reads no other
+ * file. The form of the JSON may change with any version. */
+SLIM_API AOTITorchError slim_model_describe(const SlimModelSource* source,
+                                            void (*take)(void* context, const char* json), void* context);
 
 /* Loads a compiled library, which runs its code. The caller deletes the model. */
 SLIM_API AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model);
 /* Loads every model of `source->folder`, sharing the weights and state that they shared in their file. Once all have
- * loaded it gives each to take(), and the caller deletes them. A name is "" if the folder has only one.
- * `resolve` is asked for the name "" as each model's turn begins. */
+ * loaded it gives each to take(), and the caller deletes them. A name is "" if the folder has only one. */
 SLIM_API AOTITorchError slim_model_create_all(const SlimModelSource* source,
                                               void (*take)(void* context, const char* name, SlimModel* model),
                                               void* context);
@@ -143,10 +149,14 @@ SLIM_API AOTITorchError slim_model_metadata(SlimModel* model, const char* key, c
 SLIM_API AOTITorchError slim_model_list_metadata(SlimModel* model, void (*visit)(void* context, const char* key),
                                                  void* context);
 
-/* Checks inputs against a manifest as a run would, for a caller that runs several models in a row. It gives each as
- * the manifest wants it, but one that is `written` as it is. The caller deletes those. */
-SLIM_API AOTITorchError slim_check_inputs(const char* manifest, int32_t device_index, const AtenTensorHandle* inputs,
-                                          size_t count, AtenTensorHandle* checked);
+/* A manifest's rules for inputs, for a caller that runs several models in a row. The caller deletes them. */
+typedef struct SlimInputRules SlimInputRules;
+SLIM_API AOTITorchError slim_input_rules_create(const char* manifest, SlimInputRules** rules);
+SLIM_API void slim_input_rules_delete(SlimInputRules* rules);
+/* Checks inputs as a run would. It gives each on its own device and otherwise as the rules want it, but one that is
+ * `written` as it is. The caller deletes those. */
+SLIM_API AOTITorchError slim_input_rules_check(const SlimInputRules* rules, const AtenTensorHandle* inputs,
+                                               size_t count, AtenTensorHandle* checked);
 
 /* Checks the inputs, converts those that need it, and runs the model. The caller deletes each output; one that is
  * None is null. No output shares memory with an input or a weight. */
@@ -161,10 +171,6 @@ typedef struct SlimResult {
 /* The same for plain arrays, with results in host memory. */
 SLIM_API AOTITorchError slim_model_run_arrays(SlimModel* model, const SlimTensorInfo* inputs, size_t num_inputs,
                                               SlimResult* outputs, size_t num_outputs);
-
-/* For a function that `resolve` gave, while a model calls it: writes up to `room` values of that call's dynamic
- * sizes, in the order of the manifest's symbols, and returns how many it wrote. */
-SLIM_API size_t slim_model_symbols(int64_t* values, size_t room);
 
 /* ---- Weights, by the names that they had in the exported module */
 

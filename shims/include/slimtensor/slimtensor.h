@@ -80,10 +80,8 @@ SLIM_API AOTITorchError slim_tensor_wrap(const SlimTensorInfo* info, SlimRelease
                                          AtenTensorHandle* result);
 
 /* A view for an operand that the caller promises nothing will write while the view lives. Operators may then keep
- * a packed copy of it. */
-SLIM_API AOTITorchError slim_tensor_constant(AtenTensorHandle tensor, AtenTensorHandle* result);
-/* The same, but matrix products on the CPU hold it as their right operand in "bfloat16", "int8" or "int4". */
-SLIM_API AOTITorchError slim_tensor_compact(AtenTensorHandle tensor, const char* precision, AtenTensorHandle* result);
+ * a packed copy of it. `precision` is null, or as for a model: "bfloat16", "int8" or "int4". */
+SLIM_API AOTITorchError slim_tensor_constant(AtenTensorHandle tensor, const char* precision, AtenTensorHandle* result);
 
 /* A view. `offset` counts elements from the start of the storage. */
 SLIM_API AOTITorchError slim_tensor_as_strided(AtenTensorHandle tensor, int64_t dim, const int64_t* sizes,

@@ -23,6 +23,7 @@ struct Options {
   std::string precision;
   bool cuda_graphs = false;
   std::map<std::string, std::pair<int64_t, int64_t>> bounds;  // the least and the most of a dynamic size
+  bool own_state = false;
 };
 
 // A fixed size has min == max, and one with no bound has INT64_MAX.
@@ -205,6 +206,7 @@ class Model {
     source.device_index = options.device_index;
     source.precision = options.precision.empty() ? nullptr : options.precision.c_str();
     source.cuda_graphs = options.cuda_graphs;
+    source.own_state = options.own_state;
     source.bounds = bounds.data();
     source.num_bounds = bounds.size();
     use(source);

@@ -9,7 +9,9 @@ SLIM_EXTERN_C_BEGIN
 typedef enum SlimServed {
   SLIM_SERVED_NO = 0,
   SLIM_SERVED_NATIVE = 1,
-  SLIM_SERVED_HOST = 2 /* by the CPU's kernel, through copies */
+  SLIM_SERVED_HOST = 2,   /* by the CPU's kernel, through copies */
+  SLIM_SERVED_PYTHON = 3, /* by a kernel from slim_register_kernel() */
+  SLIM_SERVED_LIBRARY = 4
 } SlimServed;
 
 /* The texts live for ever. */
@@ -24,6 +26,9 @@ typedef struct SlimOperatorInfo {
 /* Each returns false if there is no such operator. A name is a shim's whole name, or as "aten::sort.stable". */
 SLIM_API bool slim_operator_at(size_t index, SlimOperatorInfo* info);
 SLIM_API bool slim_operator_named(const char* name, SlimOperatorInfo* info);
+
+/* How an operator or an operator's shim would be served now, on a type of device. A shim's name may give its own. */
+SLIM_API AOTITorchError slim_operator_served(const char* name, int32_t device_type, SlimServed* served);
 
 /* The instruction set that the CPU's operators use: "avx512", "avx2" or "portable". The environment variable
  * SLIMTENSOR_CPU_ISA can name a lower one; if it names none of them, the result is null and the operators fail. */

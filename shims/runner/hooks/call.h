@@ -15,6 +15,7 @@
 
 namespace slim::runner {
 
+class Executor;
 class OwnChecks;
 class Traps;
 class WeightLoader;
@@ -48,6 +49,7 @@ struct Code {
 // And of its container.
 struct CallContext {
   const Code* code = nullptr;
+  const Executor* executor = nullptr;
   // We own the handles of all weights, as the container leaks some: the copies that it makes of borrowed ones, and
   // one that it has not yet stored when memory runs out. While `lending`, which is whenever it loads, replaces or
   // frees weights, asking for a copy of one gives the same handle, and deleting one does nothing.

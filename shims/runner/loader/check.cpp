@@ -1,11 +1,12 @@
 #include "runner/loader/check.h"
 
+#include "runner/executor.h"
 #include "runner/loader/cpu_features.h"
 #include "runner/loader/library.h"
 
 namespace slim::runner {
 
-void check_library(const ModelSource& source, const std::function<void(const char*, bool)>& visit) {
+void check_library(const ModelSource& source, bool any_operator, const std::function<void(const char*, bool)>& visit) {
   const Manifest manifest(source.manifest);
   const StorageRef mapping = map_range(source.library);
   ElfImage image({mapping->data(), mapping->nbytes()});
@@ -15,9 +16,13 @@ void check_library(const ModelSource& source, const std::function<void(const cha
       visit(name.c_str(), has_shim(name.c_str()));
     }
   }
+  for (const std::string& name : Executor(manifest, kCpu).operators()) {
+    visit(name.c_str(), dispatcher::find_operator(name) != nullptr);
+  }
   const Device device = device_from_codes(static_cast<int32_t>(manifest.device), source.options.device_index);
   require_cpu_features(manifest.cpu_features);
-  require_runnable_kernels(source, manifest, device, Library::prepare(image, device, source.resolve));
+  require_runnable_kernels(source, manifest, device,
+                           Library::prepare(image, device, {source.resolve, Executor(manifest, device), any_operator}));
 }
 
 void require_runnable_kernels(const ModelSource& source, const Manifest& manifest, Device device,

@@ -5,9 +5,10 @@
 
 namespace slim::runner {
 
-// Calls visit(name, whether slimtensor has it) for each shim that the library imports. Then throws what loading it
-// would throw before it opens the library.
-void check_library(const ModelSource& source, const std::function<void(const char*, bool)>& visit);
+// Calls visit(name, whether slimtensor has it) for each shim that the library imports, and each operator that it
+// calls through the proxy executor. Then throws what loading it
+// would throw before it opens the library. With `any_operator`, none counts as missing.
+void check_library(const ModelSource& source, bool any_operator, const std::function<void(const char*, bool)>& visit);
 
 // Throws if the GPU cannot run the kernels. They load on first use, but all are compiled alike, so one tells.
 // `embedded` is the library's own sample, if it has one.

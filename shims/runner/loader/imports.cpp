@@ -9,6 +9,7 @@
 #include "core/handle.h"
 #include "core/openmp.h"
 #include "core/parallel.h"
+#include "runner/executor.h"
 #include "runner/hooks/call.h"
 #include "runner/hooks/own_checks.h"
 #include "runner/hooks/regions.h"
@@ -127,6 +128,41 @@ std::string listed(const char* heading, std::vector<std::string> names) {
   return text;
 }
 
+// A shim whose row has no built-in kernel is the resolver's, or else ours if the registry has a kernel for it.
+const void* shim_for(const char* name, DeviceType device, const Providers& providers) {
+  if (name == Executor::kShim) {
+    return providers.executor.empty() ? nullptr : reinterpret_cast<const void*>(Executor::entry);
+  }
+  const void* own = own_symbol(name);
+  const dispatcher::Operator* row = own != nullptr ? dispatcher::find_operator(name) : nullptr;
+  if (own != nullptr && (row == nullptr || row->run != nullptr)) {
+    return own;
+  }
+  if (const void* other = providers.resolve ? providers.resolve(name) : nullptr) {
+    return other;
+  }
+  const DeviceType on = dispatcher::device_of_shim(name).value_or(device);
+  return own != nullptr && dispatcher::function_named(name).served(on) != dispatcher::Served::No ? own : nullptr;
+}
+
+// Each way of serving them that would work.
+std::string advice_for(const std::vector<std::string>& operators) {
+  std::vector<std::string> in_numpy;
+  std::vector<std::string> unknown;
+  for (const std::string& name : operators) {
+    const dispatcher::Operator* row = dispatcher::find_operator(name);
+    if (row != nullptr && row->on(DeviceType::CPU) == dispatcher::Served::Python) {
+      in_numpy.push_back(name);
+    } else if (row == nullptr && name.find("::") == std::string::npos) {
+      unknown.push_back(name);
+    }
+  }
+  return concat(". load_library(), --library or slim_load_library() can serve an operator from a kernel library",
+                unknown.size() < operators.size() ? ", and register_op() from Python" : "",
+                listed(". Python cannot serve a shim whose C signature it does not know: ", unknown),
+                listed(". slimtensor.load() serves these with NumPy: ", in_numpy));
+}
+
 }  // namespace
 
 void* own_symbol(const char* name) { return dlsym(own_library(), name); }
@@ -150,12 +186,15 @@ void require_all_bound(const std::vector<std::string>& operators, const std::vec
   if (!operators.empty() || !internals.empty()) {
     fail(ErrorKind::Unsupported, listed("it needs operators that slimtensor lacks: ", operators),
          operators.empty() || internals.empty() ? "" : "; and ",
-         listed("it calls libtorch's C++ functions, which are no stable ABI: ", internals));
+         listed("it calls libtorch's C++ functions, which are no stable ABI: ", internals),
+         operators.empty() ? "" : advice_for(operators));
   }
 }
 
-void bind_imports(ElfImage& image, DeviceType device, const Resolver& resolve) {
-  std::vector<std::string> operators;
+void bind_imports(ElfImage& image, DeviceType device, const Providers& providers) {
+  const Resolver& resolve = providers.resolve;
+  std::vector<std::string> operators =
+      providers.any_operator ? std::vector<std::string>() : providers.executor.lacking();
   std::vector<std::string> internals;
   for (const ElfImage::Symbol& symbol : image.symbols()) {
     const char* name = symbol.name.data();  // it ends with a null in the library
@@ -166,12 +205,10 @@ void bind_imports(ElfImage& image, DeviceType device, const Resolver& resolve) {
     } else if (const void* function = backend_for(device).find_symbol(name)) {
       image.bind(symbol, function);
     } else if (void* provider = provider_of(symbol.name)) {
-      const void* address = dlsym(provider, name);
-      if (address == nullptr && resolve && symbol.name.starts_with("aoti_torch_")) {
-        address = resolve(name);
-      }
+      const void* address =
+          symbol.name.starts_with("aoti_torch_") ? shim_for(name, device, providers) : dlsym(provider, name);
       image.bind(symbol, address);
-      if (address == nullptr && !symbol.weak) {
+      if (address == nullptr && !symbol.weak && !providers.any_operator) {
         operators.emplace_back(name);
       }
     } else if (std::string internal = libtorch_symbol(name); !internal.empty() && !symbol.weak) {

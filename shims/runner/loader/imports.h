@@ -6,9 +6,18 @@
 
 namespace slim::runner {
 
-// Gives a shim that we lack, or null; and for the name of a library, anything but null if the model can do without.
-// It may be empty.
+// Gives a shim that has no built-in kernel, or null; and for the name of a library, anything but null if the model can
+// do without. It may be empty.
 using Resolver = std::function<const void*(const char* name)>;
+
+class Executor;
+
+// Where a model's operators come from, beyond those that are built in.
+struct Providers {
+  const Resolver& resolve;
+  const Executor& executor;
+  bool any_operator = false;  // for a check, which takes it that all will be served
+};
 
 // Whether slimtensor defines this aoti_torch_* function.
 bool has_shim(const char* name);
@@ -22,6 +31,6 @@ void require_all_bound(const std::vector<std::string>& operators, const std::vec
 
 // Binds the imports that we serve, so that no library which is global in the process can capture them, and cuts the
 // library off from libtorch. Throws an Unsupported error that names all that it needs and we lack.
-void bind_imports(ElfImage& image, DeviceType device, const Resolver& resolve);
+void bind_imports(ElfImage& image, DeviceType device, const Providers& providers);
 
 }  // namespace slim::runner

@@ -107,18 +107,18 @@ void* open_copy(ElfImage& image, const Storage& file, std::span<const std::byte>
   return handle;
 }
 
-std::string Library::prepare(ElfImage& image, Device device, const Resolver& resolve) {
+std::string Library::prepare(ElfImage& image, Device device, const Providers& providers) {
   if (!image.is_for_this_machine()) {
     fail(ErrorKind::Unsupported, "it was compiled for another kind of processor; export it again on this kind");
   }
   bind_backports(image);
-  bind_imports(image, device.type, resolve);
+  bind_imports(image, device.type, providers);
   return device.is_cpu() ? "" : embedded_kernel(image);
 }
 
-Library::Library(const Storage& file, Device device, const Resolver& resolve) {
+Library::Library(const Storage& file, Device device, const Providers& providers) {
   ElfImage image({file.data(), file.nbytes()});
-  kernel_sample_ = prepare(image, device, resolve);
+  kernel_sample_ = prepare(image, device, providers);
   for (const ElfImage::Symbol& symbol : image.symbols()) {
     if (symbol.defined && symbol.name.starts_with("cpp_")) {
       kernels_.emplace(symbol.name, std::pair(symbol.address, symbol.size));

@@ -40,13 +40,13 @@ void* open_copy(ElfImage& image, const Storage& file, std::span<const std::byte>
 class Library {
  public:
   // `file` is a private mapping of the library, and is edited. Embedded weights are left in it, and not copied.
-  Library(const Storage& file, Device device, const Resolver& resolve);
+  Library(const Storage& file, Device device, const Providers& providers);
   ~Library();
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
 
   // Checks an image and binds its imports, which runs none of its code. Returns what take_kernel_sample() does.
-  static std::string prepare(ElfImage& image, Device device, const Resolver& resolve);
+  static std::string prepare(ElfImage& image, Device device, const Providers& providers);
 
   const ContainerApi& api() const { return api_; }
   // A copy of one of its embedded images of GPU kernels, with whatever follows it; empty if it has none.

@@ -54,7 +54,7 @@ std::string_view take_field(std::string_view& text, char separator) {
   return field;
 }
 
-Expression::Expression(std::string_view text) {
+Expression::Expression(std::string_view text) : text_(text) {
   size_t depth = 0;
   for (std::string_view rest = text; !rest.empty() && depth < kMostDepth;) {
     std::string_view term = take_field(rest, ',');

@@ -17,6 +17,8 @@ class Expression {
   // + - * / (rounding down) % < (the lesser) > (the greater) = (1 if equal, else 0).
   explicit Expression(std::string_view text);
 
+  // As it was given.
+  const std::string& text() const { return text_; }
   bool empty() const { return terms_.empty(); }
   // Its value, if it is one integer.
   std::optional<int64_t> constant() const {
@@ -35,6 +37,7 @@ class Expression {
     int64_t value = 0, dim = 0;
   };
   static constexpr size_t kMostDepth = 32;
+  std::string text_;
   std::vector<Term> terms_;
 };
 

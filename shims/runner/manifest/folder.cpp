@@ -7,7 +7,6 @@
 
 #include "core/copy.h"
 #include "core/pages.h"
-#include "core/warning.h"
 #include "runner/crc32.h"
 #include "runner/model.h"
 
@@ -116,15 +115,13 @@ bool Folder::read_line(std::string_view line) {
   const std::string_view key = take_field(line, ' ');
   if (key == "model") {
     entry.name = line;
-  } else if (key == "file" && line.starts_with("tensors ")) {
-    take_field(line, ' ');
-    tensors_ = map_range(open_listed(line));
   } else if (key == "file") {
     entry.files.emplace_back(line);
-  } else if (key == "python-operator") {
-    entry.python_operators += concat(entry.python_operators.empty() ? "" : ", ", line);
+    tensors_file_ = take_field(line, ' ') == "tensors" ? line : tensors_file_;
+  } else if (key == "library-operator") {
+    entry.in_libraries.emplace_back(line);
   } else if (key == "shares-state") {
-    entry.partners += concat(entry.partners.empty() ? "" : ", ", line);
+    entry.partners.emplace_back(line);
   } else if (key == "tensor") {
     Stored& stored = entry.stored.emplace_back();
     stored.offset = parse_integer(take_field(line, ' '));
@@ -137,7 +134,7 @@ bool Folder::read_line(std::string_view line) {
     entry.stored.back().start = parse_integer(take_field(line, ' '));
     entry.stored.back().size = parse_integer(line);
   } else {
-    return entry.compact.read_line(key, line);
+    return key == "python-operator" || entry.compact.read_line(key, line);  // the first is of versions 1 and 2
   }
   return true;
 }
@@ -159,7 +156,14 @@ FileRange Folder::open_listed(std::string_view& line) {
 
 void Folder::describe(std::optional<std::string_view> name, ModelSource& source) {
   const Entry& chosen = entry(name);
-  source.manifest = chosen.manifest;
+  revised_.clear();
+  for (std::string_view rest = chosen.manifest; !rest.empty();) {
+    const std::string_view line = take_field(rest, '\n');
+    if (source.manifest.empty() || !(line.starts_with("call ") || line.starts_with("gives "))) {
+      revised_.append(line).push_back('\n');
+    }
+  }
+  source.manifest = revised_.append(source.manifest);
   source.library = source.blob = {};
   source.cubins.clear();
   source.compact = chosen.compact;
@@ -168,7 +172,7 @@ void Folder::describe(std::optional<std::string_view> name, ModelSource& source)
   opening([&] {
     for (std::string_view line : chosen.files) {
       const std::string_view role = take_field(line, ' ');
-      const FileRange range = open_listed(line);
+      const FileRange range = role != "tensors" ? open_listed(line) : FileRange();
       if (role == "library") {
         source.library = range;
       } else if (role == "blob") {
@@ -179,64 +183,79 @@ void Folder::describe(std::optional<std::string_view> name, ModelSource& source)
         source.cubins.emplace_back(line, range);
       } else if (role == "operators") {
         source.libraries.push_back(concat(path_, "/", line));
-      } else if (role != "python" && role != "dependency") {
+      } else if (role != "python" && role != "dependency" && role != "tensors") {
         fail(ErrorKind::Format, kManifest, " gives ", line, " the unknown role '", role, "'");
       }
     }
-    require(source.library.fd >= 0 && (tensors_ || chosen.stored.empty()), kManifest, " lists no file for the ",
-            source.library.fd < 0 ? "library" : "tensors");
+    require(source.library.fd >= 0 && (!tensors_file_.empty() || chosen.stored.empty()), kManifest,
+            " lists no file for the ", source.library.fd < 0 ? "library" : "tensors");
     require(source.compact.file.fd >= 0 || source.compact.items.empty(), kManifest,
             " lists no file of compact weights");
     (source.blob.fd >= 0 ? source.blob : source.library).gaps = source.compact.gaps;
   });
-  if (!source.resolve && !chosen.python_operators.empty()) {
-    source.resolve = [&chosen](const char*) -> const void* {
-      fail(ErrorKind::Unsupported, "it needs operators that only Python can serve: ", chosen.python_operators,
-           ". Load the folder with slimtensor.load(), or first a library that has them with slim_load_library()");
-    };
-  }
 }
 
-void Folder::warn_if_state_is_shared(std::optional<std::string_view> name) const {
-  if (const Entry& chosen = entry(name); !chosen.partners.empty()) {
-    warn(concat(chosen.name, " of ", path_, " shares state with ", chosen.partners,
-                ", but loaded alone it has its own; use load_all(), or slim_model_create_all() in C"));
-  }
+Json Folder::description() const {
+  const auto file_name = [](std::string_view line) {
+    for (int field = 0; field < 3; ++field) {
+      take_field(line, ' ');
+    }
+    return line;
+  };
+  return opening([&] {
+    return Json::list(entries_, [&](const Entry& each) {
+      return Json::object({{"manifest", Manifest(each.manifest)},
+                           {"files", Json::list(each.files, file_name)},
+                           {"in_libraries", each.in_libraries},
+                           {"partners", each.partners},
+                           {"rounded", each.compact.precision != Precision::Exported},
+                           {"name", each.name}});
+    });
+  });
 }
 
-void Folder::keep_own_bounds(std::string_view name, std::vector<Bound>& bounds) const {
+void Folder::require_own_state(std::optional<std::string_view> name) const {
+  const Entry& chosen = entry(name);
+  require(chosen.partners.empty(), chosen.name, " of ", path_, " shares state with ", some_of(chosen.partners),
+          ". Load them together with slim_model_create_all(), or set own_state to give it a copy of its own");
+}
+
+void Folder::keep_own_bounds(std::optional<std::string_view> name, std::vector<Bound>& bounds) const {
   std::erase_if(bounds, [&](const Bound& bound) {
     const auto has = [&](const Entry& each) { return Manifest(each.manifest).has_size(bound.name); };
     return !has(entry(name)) && std::ranges::any_of(entries_, has);
   });
 }
 
-SlimTensor Folder::read_weight(const Stored& stored, int device_index) {
+SlimTensor Folder::read_weight(const Stored& stored, ModelSource& source) {
+  if (!tensors_) {
+    std::string_view line = tensors_file_;
+    tensors_ = map_range(open_listed(line));
+  }
   const int64_t item = item_size(stored.dtype);
   require(stored.offset % item == 0, "its offset is not a multiple of its element size");
   const SlimTensor view(tensors_, stored.dtype, stored.sizes, stored.strides, stored.offset / item);
   const int64_t start = stored.start < 0 ? stored.offset : stored.start;
   const int64_t size = stored.start < 0 ? static_cast<int64_t>(view.span_bytes()) : stored.size;
   require(start % item == 0, "its memory does not start at a multiple of its element size");
-  StorageRef& memory = copies_[{start, size, stored.device}];
+  StorageRef& memory = source.folder_copies[{start, size, stored.device}];
   if (!memory) {
     const SlimTensor bytes(tensors_, DType::UInt8, Dims{size}, Dims{1}, start);
-    const Device device = device_from_codes(static_cast<int32_t>(stored.device), device_index);
+    const Device device = device_from_codes(static_cast<int32_t>(stored.device), source.options.device_index);
     memory = copy_as(bytes, Dims{1}, DType::UInt8, device).storage();
     drop_pages(bytes.bytes(), bytes.span_bytes());
   }
   return {memory, stored.dtype, stored.sizes, stored.strides, (stored.offset - start) / item};
 }
 
-std::vector<NamedTensor> Folder::read_weights(std::optional<std::string_view> name, int device_index) {
-  std::vector<NamedTensor> weights;
+void Folder::read_weights(std::optional<std::string_view> name, ModelSource& source) {
+  source.weights.clear();
   for (const Stored& stored : entry(name).stored) {
     opening([&] {
       naming("the weight '", stored.name + "'",
-             [&] { weights.push_back({stored.name, read_weight(stored, device_index)}); });
+             [&] { source.weights.push_back({stored.name, read_weight(stored, source)}); });
     });
   }
-  return weights;
 }
 
 }  // namespace slim::runner

@@ -6,7 +6,7 @@
 namespace slim::runner {
 namespace {
 
-constexpr int64_t kVersion = 2;
+constexpr int64_t kVersion = 3;
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
 // Which of two words the next field is.
@@ -81,8 +81,8 @@ Manifest::Manifest(std::string_view text, std::span<const Bound> bounds) {
   if (!text.starts_with(kMagic)) {
     fail(ErrorKind::Format, "the manifest does not start with '", kMagic, "'");
   }
-  if (const int64_t version = parse_integer(take_field(text, '\n').substr(kMagic.size()));
-      version < 1 || version > kVersion) {
+  version = parse_integer(take_field(text, '\n').substr(kMagic.size()));
+  if (version < 1 || version > kVersion) {
     fail(ErrorKind::Unsupported, "the manifest has version ", version, ", which needs a newer slimtensor");
   }
   for (int line = 2; !text.empty(); ++line) {
@@ -135,8 +135,8 @@ void Manifest::read_line(std::string_view line) {
   } else if (key == "team") {
     const int64_t threads =
         std::clamp<int64_t>(parse_integer(take_field(line, ' ')), 1, std::numeric_limits<int>::max());
-    teams.emplace_back(line, static_cast<int>(threads));
-  } else if (key == "call" || key == "gives") {
+    teams.emplace_back(line, threads);
+  } else if (key == "call" || key == "shim" || key == "gives") {
     calls.push_back(concat(key, " ", line));
   } else if (key == "tied") {
     tied.insert(read_pair(line));
@@ -149,7 +149,9 @@ void Manifest::read_line(std::string_view line) {
     written.emplace(line, is_written);
   } else if (key == "doubt") {
     doubts.emplace_back(line);
-  } else if (key != "note") {
+  } else if (key == "note") {
+    notes.emplace_back(line);
+  } else {
     read_input_line(key, line);
   }
 }

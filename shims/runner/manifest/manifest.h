@@ -68,6 +68,7 @@ struct Manifest {
   // Of the names of a tied weight, the one that the library has.
   std::string_view kept_name(std::string_view weight) const;
 
+  int64_t version;
   std::string name;
   DeviceType device = DeviceType::CPU;
   std::vector<std::string> cpu_features;
@@ -78,9 +79,10 @@ struct Manifest {
   int64_t outputs = 0;
   std::vector<OutputRule> output_rules;  // none, or one for each output
   std::vector<std::string> doubts;       // to warn of at each load
+  std::vector<std::string> notes;        // for `inspect`
   bool checks_itself = false;
-  std::vector<std::string> calls;                  // whole lines, for the proxy executor
-  std::vector<std::pair<std::string, int>> teams;  // kernels, and the most threads that each has room for
+  std::vector<std::string> calls;                      // whole lines, for the proxy executor
+  std::vector<std::pair<std::string, int64_t>> teams;  // kernels, and the most threads that each has room for
   // For the weights of which it is known: whether the model writes it. Of the rest, buffers are taken to be written.
   std::map<std::string, bool, std::less<>> written;
   std::map<std::string, std::string, std::less<>> tied;  // other names of weights, each with the kept one

@@ -34,7 +34,7 @@ def _gaps(spans: Iterable[tuple[int, int]]) -> list[Gap]:
 def write_compact(file: BinaryIO, parts: Parts, runner: Runner) -> tuple[list[str], list[Gap]]:
     """The manifest's lines for what it wrote, and the parts of the model's own file that are then not needed."""
     lines, spans = [], []
-    for name, transposed, alone in parts.multiplied():
+    for name, transposed, alone in parts.library.multiplied():
         span = ffi.new("int64_t[2]")
         held = Tensor.from_handle(
             result_of("AtenTensorHandle", lib.slim_model_compact_weight, runner.model, name.encode(), transposed, span)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from slimtensor._core.pytree import Record, Tree
 from slimtensor._runner.call_spec import CallSpec
-from slimtensor.pytree import Record, Tree
 
 LIBRARY = "model.so"
 RUNTIME = "libslimtensor.so"
@@ -11,18 +11,7 @@ BLOB = "weights.blob"
 COMPACT = "weights.compact"
 TENSORS = "weights.bin"
 CALL = "call.json"
-OPERATORS = "operators.json"
-OWN_LINES = (
-    "file",
-    "tensor",
-    "within",
-    "precision",
-    "compact",
-    "gap",
-    "python-operator",
-    "shares-state",
-    "end",
-)  # of the manifest, beyond the runner's
+OPERATORS = "operators.json"  # only in folders of versions 1 and 2
 
 _KINDS: dict[str, type[Any]] = {"tuple": tuple, "list": list, "dict": dict, "record": Record}
 

@@ -3,19 +3,14 @@
 import contextlib
 import json
 import os
-import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from slimtensor._core.expressions import Expression, from_postfix
-from slimtensor._core.files import MANIFEST
 from slimtensor._formats.folder import format
-from slimtensor._runner.manifest import Manifest
+from slimtensor._runner.manifest import Manifest, describe
 from slimtensor._runner.parts import InFolder, Models, Parts, WeightInfo
-from slimtensor.errors import FormatError, UnsupportedError
-
-if TYPE_CHECKING:
-    from slimtensor._ops.server import Fallbacks
+from slimtensor.errors import FormatError
 
 _MOST_BYTES = 64 << 20
 
@@ -26,33 +21,29 @@ class Folder(Models):
     def __init__(self, path: str) -> None:
         super().__init__()
         self.label = path
-        with self._reading(MANIFEST) as text:
-            version, _, rest = text.partition("\n")
-            _, *sections = re.split(r"^model .*\n", rest, flags=re.MULTILINE)
-            prefixes = [format.prefix_of(at) for at in range(len(sections))] or [""]
-            manifests = [Manifest.parse(f"{version}\n{section}", format.OWN_LINES) for section in sections or [rest]]
-            if not text.endswith("\nend\n"):
-                raise ValueError("it is truncated")
-        self._parts = dict(map(self._read, prefixes, manifests))
+        described = describe(folder=path)
+        prefixes = [format.prefix_of(at) if model["name"] else "" for at, model in enumerate(described)]
+        self._parts = dict(map(self._read, prefixes, described))
         self.names = list(self._parts)
 
     def parts(self, name: str) -> Parts:
         return self._parts[name]
 
-    def _read(self, prefix: str, manifest: Manifest) -> tuple[str, Parts]:
+    def _read(self, prefix: str, described: dict[str, Any]) -> tuple[str, Parts]:
+        manifest = Manifest.described(described["manifest"])
         with self._reading(prefix + format.CALL) as text:
             fields = json.loads(text)
             name, call_spec = str(fields["name"]), format.call_from_json(fields, len(manifest.inputs), manifest.outputs)
             weights = [
                 WeightInfo(str(name), str(dtype), tuple(map(int, shape))) for name, dtype, shape in fields["weights"]
             ]
-        return name, Parts(
-            manifest if manifest.output_rules else manifest.named(call_spec),
-            call_spec,
-            InFolder(self.label, name, os.path.join(self.label, prefix + format.LIBRARY)),
-            weights=lambda: weights,
-            fallbacks=lambda: self._fallbacks(prefix, list(manifest.symbols)),
+        is_older = described["manifest"]["version"] < 3
+        in_libraries, calls = (
+            self._older(prefix, list(manifest.symbols)) if is_older else (described["in_libraries"], [])
         )
+        body = InFolder(self.label, name, os.path.join(self.label, prefix + format.LIBRARY), in_libraries, calls)
+        manifest = manifest if manifest.output_rules else manifest.named(call_spec)
+        return name, Parts(manifest, call_spec, body, lambda: weights, described["partners"])
 
     @contextlib.contextmanager
     def _reading(self, name: str) -> Iterator[str]:
@@ -64,12 +55,10 @@ class Folder(Models):
                 yield file.read()
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise FormatError(f"cannot open {self.label}: its {name} cannot be read: {error}") from None
-        except UnsupportedError as error:
-            raise UnsupportedError(f"cannot open {self.label}: {error}") from None
 
-    def _fallbacks(self, prefix: str, symbols: list[str]) -> "Fallbacks":
-        from slimtensor._ops.proxy_calls import read_nodes
-        from slimtensor._ops.server import Assumption, Fallbacks
+    def _older(self, prefix: str, symbols: list[str]) -> tuple[list[str], list[str]]:
+        """Versions 1 and 2 keep what Python's operators need in a file of its own. This makes today's lines of it."""
+        from slimtensor._formats.calls import Assumption, Fallbacks, call_lines, read_nodes
 
         def expressions(texts: list[Any]) -> list[Expression | None]:
             return [None if text is None else from_postfix(text, symbols) for text in texts]
@@ -83,4 +72,5 @@ class Folder(Models):
                 for buffer, layout in fields["layouts"].items()
             }
             nodes = read_nodes(fields["wrapper"]) if fields["wrapper"] else []
-            return Fallbacks(nodes, layouts, dict(fields["results"]), list(fields.get("in_libraries", ())))
+            calls = call_lines(Fallbacks(nodes, layouts, dict(fields["results"])), symbols)
+            return list(fields.get("in_libraries", ())), list(calls)

@@ -11,14 +11,12 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from slimtensor._core import dtypes
-from slimtensor._core.expressions import Expression, postfix
 from slimtensor._core.files import MANIFEST, FileRange
 from slimtensor._core.native import library_path
 from slimtensor._core.staging import staging
 from slimtensor._formats.folder import format
 from slimtensor._formats.folder.compact import Gap, write_compact
-from slimtensor._ops.libraries import in_libraries, library_files
-from slimtensor._ops.server import Fallbacks, needing_python
+from slimtensor._ops.libraries import library_files
 from slimtensor._runner.manifest import VERSION
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Parts, SeparateWeight
@@ -92,7 +90,7 @@ class _Writer:
     def compact(self, parts: Parts, prefix: str) -> list[Gap]:
         """The model is loaded to have its weights rounded. Those that are separate are left for each load to round."""
         self.lines.append(f"precision {self._precision}")
-        if parts.separate_weights:
+        if parts.separate:
             return []
         with (
             contextlib.closing(start([parts], Options(precision=self._precision), {})[0]) as model,
@@ -126,22 +124,20 @@ class _Writer:
             yield f"tensor {offset} {dtypes.name_of(values.dtype)} {place} {shape} {stride} {_one_line(weight.name)}"
             yield from [] if weight.memory is None else [f"within {start} {data.nbytes}"]
 
-    def model(self, name: str, parts: Parts, prefix: str, operators: Iterable[str]) -> None:
-        assert isinstance(parts.library, FileRange)
+    def model(self, name: str, parts: Parts, prefix: str) -> None:
         self.lines += parts.manifest.lines()
-        gaps = self.compact(parts, prefix) if self._precision else []
-        self.copy("library", prefix + format.LIBRARY, parts.library, [] if parts.blob else gaps)
-        if parts.blob:
-            self.copy("blob", prefix + format.BLOB, parts.blob, gaps)
-        for kernel, source in parts.cubins.items():
+        library, gaps = parts.library, self.compact(parts, prefix) if self._precision else []
+        self.copy("library", prefix + format.LIBRARY, library.code, [] if library.blob else gaps)
+        if library.blob:
+            self.copy("blob", prefix + format.BLOB, library.blob, gaps)
+        for kernel, source in library.cubins.items():
             self.kernel(kernel, source)
         weights = [weight[:3] for weight in parts.weights()]
         self.json(prefix + format.CALL, {"name": name, **format.call_to_json(parts.call_spec), "weights": weights})
-        self.json(prefix + format.OPERATORS, _operators_json(parts, operators))
 
-    def libraries(self, operators: Iterable[str]) -> None:
+    def libraries(self) -> None:
         """One library's kernels may call another's."""
-        files = library_files() if in_libraries(operators) else []
+        files = library_files()
         needed = {name: path for path, name in files if name}
         for name, path in needed.items():
             self._copy_path("dependency", name, path)
@@ -164,28 +160,6 @@ class _Writer:
             self.copy("kernel", name, source)
 
 
-def _operators_json(parts: Parts, operators: Iterable[str]) -> dict[str, Any]:
-    fallbacks, symbols = (parts.fallbacks or Fallbacks)(), list(parts.manifest.symbols)
-
-    def texts(expressions: Sequence[Expression | None]) -> list[str | None]:
-        return [None if expression is None else postfix(expression, symbols) for expression in expressions]
-
-    layouts = {
-        buffer: {
-            "shape": assumed.shape and texts(assumed.shape),
-            "stride": texts(assumed.stride),
-            "dtype": assumed.dtype,
-        }
-        for buffer, assumed in fallbacks.assumptions.items()
-    }
-    return {
-        "wrapper": parts.nodes,
-        "layouts": layouts,
-        "results": fallbacks.shim_results,
-        "in_libraries": in_libraries(operators),
-    }
-
-
 def write_folder(
     models: Mapping[str, Parts],
     operators: Mapping[str, Mapping[str, str]],
@@ -202,20 +176,23 @@ def write_folder(
         writer = _Writer(staged, advance, precision)
         shutil.copyfile(library_path(), os.path.join(staged, format.RUNTIME))
         tensors: dict[str, list[str]] = {}
-        if separate := {name: parts.separate_weights for name, parts in models.items() if parts.separate_weights}:
+        if separate := {name: parts.separate.take for name, parts in models.items() if parts.separate}:
             with writer.file("tensors", format.TENSORS) as file:
                 for name, weights in separate.items():
                     tensors[name] = list(writer.tensors(file, weights("cpu", given), models[name].manifest.device))
         common, writer.lines = writer.lines, []
-        writer.libraries({name for served in operators.values() for name in served})
+        if any("library" in served.values() for served in operators.values()):
+            writer.libraries()
         libraries, writer.lines = writer.lines, []
         for at, (name, parts) in enumerate(models.items()):
             several = len(models) > 1
             writer.lines += [f"model {_one_line(name)}"] * several
-            writer.model(name, parts, format.prefix_of(at) * several, operators[name])
+            writer.model(name, parts, format.prefix_of(at) * several)
             writer.lines += libraries
             writer.lines += tensors.get(name, [])
-            writer.lines += [f"python-operator {_one_line(operator)}" for operator in needing_python(operators[name])]
+            writer.lines += [
+                f"library-operator {_one_line(op)}" for op, how in operators[name].items() if how == "library"
+            ]
             writer.lines += [f"shares-state {_one_line(other)}" for other in parts.partners if other in models]
         with writer.file(None, MANIFEST) as file:
             file.write("\n".join([f"slimtensor-manifest {VERSION}", *writer.lines, *common, "end\n"]).encode())

@@ -3,11 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from slimtensor._formats.calls import Assumption, Fallbacks, read_nodes
 from slimtensor._formats.pt2.buffer_dtypes import dtypes_read
 from slimtensor._formats.pt2.cpp_expressions import parse_list
 from slimtensor._formats.pt2.wrapper import Wrapper
-from slimtensor._ops.proxy_calls import read_nodes
-from slimtensor._ops.server import Assumption, Fallbacks
 
 _ASSERTED = re.compile(
     r'assert_size_stride\((\w+), \{([^{}\n]*)\}, \{([^{}\n]*)\}(?:, "[^"]*", cached_torch_dtype_(\w+))?'

@@ -9,9 +9,9 @@ import re
 import sys
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from slimtensor._core import files, identify
+from slimtensor._core import files, identify, operators
 from slimtensor._formats.pt2 import record
 from slimtensor._formats.pt2.archive import Archive, Entries, Unzipped
 from slimtensor._formats.pt2.inputs import read_inputs
@@ -20,13 +20,11 @@ from slimtensor._formats.pt2.weights import PickledWeights, WeightSpec, read_spe
 from slimtensor._formats.pt2.wrapper import Wrapper
 from slimtensor._formats.pt2.writes import find_scratch, find_writes
 from slimtensor._runner.manifest import Manifest
-from slimtensor._runner.parts import Models, Multiplied, Parts, SeparateWeight, WeightInfo
+from slimtensor._runner.parts import Library, Models, Multiplied, Parts, Separate, SeparateWeight, WeightInfo
 from slimtensor.errors import FormatError, UnsupportedError
 
-if TYPE_CHECKING:
-    from slimtensor._ops.server import Fallbacks
-
 _LIBRARY = re.compile(r"(?:.*/)?data/aotinductor/([^/]+)/[^/.][^/]*\.wrapper\.so")
+_SHIM = re.compile(r"aoti_torch_(?:cpu|cuda)_\w+")
 _KERNEL_FILES = (".cubin", ".fatbin")
 
 
@@ -122,12 +120,6 @@ class Package(Models):
         blob = next(iter(model.files("_weights.blob").values()), None)
         nodes = model.beside(".json") if model.files(".wrapper.json") else None
 
-        def fallbacks() -> Fallbacks:
-            from slimtensor._formats.pt2.fallbacks import read_fallbacks
-
-            with self._naming():
-                return read_fallbacks(model.wrapper, nodes, record.own_symbols(model.record, manifest))
-
         def weights() -> list[WeightInfo]:
             with self._naming():
                 return [WeightInfo(spec.name, spec.dtype, spec.shape, spec.parameter) for spec in model.specs.values()]
@@ -142,29 +134,29 @@ class Package(Models):
             with self._naming():
                 return self._pickled.take(name, model.specs, given, device, manifest.name)
 
-        if nodes:
-            from slimtensor._ops.call_lines import call_lines
+        shims = map(operators.named, set(_SHIM.findall(model.wrapper.body)))
+        if nodes or any(row and not row.built_in for row in shims):
+            from slimtensor._formats.calls import call_lines
+            from slimtensor._formats.pt2.fallbacks import read_fallbacks
 
-            manifest = manifest._replace(calls=tuple(call_lines(fallbacks(), list(manifest.symbols))))
-        parts = Parts(
-            manifest,
-            call_spec,
+            fallbacks = read_fallbacks(model.wrapper, nodes, record.own_symbols(model.record, manifest))
+            manifest = manifest._replace(calls=tuple(call_lines(fallbacks, list(manifest.symbols))))
+        library = Library(
             self._entries.range_of(model.library),
             {file: self._entries.range_of(entry) for file, entry in model.files(_KERNEL_FILES).items()},
             self._entries.range_of(blob) if blob else None,
             self._entries.crc_of(blob or model.library),
-            weights,
-            fallbacks=fallbacks,
-            nodes=nodes,
             multiplied=multiplied,
         )
         if blob or model.wrapper.holds_weights():
-            return parts
+            return Parts(manifest, call_spec, library, weights)
         # What any model writes is state for all who have it, and none may keep a packed copy of it.
         partners, shared = self._pickled.shared_state(name, lambda other: self._models[other].state())
         manifest.written.update((model.specs[weight].own_name, True) for weight in shared if weight in model.specs)
         lacking = [weight for weight in model.specs if weight not in self._pickled.of(name)]
-        return parts._replace(separate_weights=separate_weights, lacking=lacking, partners=partners)
+        return Parts(
+            manifest, call_spec, library._replace(separate=Separate(separate_weights, lacking)), weights, partners
+        )
 
     def _described(self, name: str, model: _Compiled) -> tuple[Manifest, Any]:
         metadata, wrapper = model.metadata(), model.wrapper

@@ -39,11 +39,11 @@ def apply(
 ) -> tuple[Manifest, CallSpec]:
     """Completes what the package itself says."""
     try:
-        known = Manifest.parse(record["manifest"])
+        known = Manifest.read(record["manifest"])
         spec = call_spec.with_known(record["call"], len(known.inputs))
         if (known.outputs, known.device) != (manifest.outputs, manifest.device):
             raise ValueError("it is of another model")
-    except _DAMAGE as error:
+    except (*_DAMAGE, FormatError) as error:
         raise FormatError(f"its entry {ENTRY} cannot be read: {error!r}") from None
     return known._replace(
         name=manifest.name,

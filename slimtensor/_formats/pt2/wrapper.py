@@ -3,7 +3,7 @@
 import codecs
 import re
 
-from slimtensor import pytree
+from slimtensor._core import pytree
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor.errors import FormatError, UnsupportedError
 

@@ -4,7 +4,8 @@ target_link_libraries(stress PRIVATE slimtensor Threads::Threads)
 
 # These test what is not exported, so they link the library's own objects.
 function(add_inside_test name objects)
-  add_executable(${name} ${name}.cpp "$<FILTER:$<TARGET_OBJECTS:slimtensor>,INCLUDE,/shims/(${objects})\\.cpp\\.o$>")
+  add_executable(${name} ${name}.cpp
+    "$<FILTER:$<TARGET_OBJECTS:slimtensor>$<SEMICOLON>$<TARGET_OBJECTS:slimtensor_arranging>,INCLUDE,/shims/(${objects})\\.cpp\\.o$>")
   add_dependencies(${name} slimtensor)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/shims ${PROJECT_SOURCE_DIR}/shims/include)
   target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -1,0 +1,123 @@
+#include "entries/indexing.h"
+
+#include "core/blocked.h"
+#include "core/copy.h"
+#include "core/ops/elementwise.h"
+#include "core/ops/parts.h"
+#include "cpu/ops/indexing.h"
+#include "cuda/ops/ops.h"
+#include "entries/elementwise.h"
+
+namespace slim::composite {
+
+SlimTensor index_tensor(DeviceType on, const SlimTensor& self, const std::vector<SlimTensor>& indices) {
+  return on == DeviceType::CPU ? cpu::index(self, indices)
+                               : cuda::gather(ops::check_index(self, indices, cuda::nonzero));
+}
+
+void index_put_out(DeviceType on, const SlimTensor& self, const std::vector<SlimTensor>& indices,
+                   const SlimTensor& values, bool accumulate, const SlimTensor& out) {
+  pick(on, cpu::index_put, cuda::index_put)(out, self, indices, readable(values), accumulate);
+}
+
+SlimTensor index_put(DeviceType on, const SlimTensor& self, const std::vector<SlimTensor>& indices,
+                     const SlimTensor& values, bool accumulate) {
+  SlimTensor out = clone(self);
+  index_put_out(on, out, indices, values, accumulate, out);
+  return out;
+}
+
+SlimTensor index_reduce(DeviceType, const SlimTensor& self, int64_t dim, const SlimTensor& index,
+                        const SlimTensor& source, std::string_view reduce, bool include_self) {
+  return cpu::index_reduce(self, dim, index, source, ops::reduce_from_name(reduce), include_self);
+}
+
+SlimTensor index_add(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,
+                     const SlimTensor& source, Scalar alpha) {
+  const SlimTensor scaled = mul_tensor(on, source, alpha.element(source.dtype()));
+  if (!ops::is_complex(self) || !ops::is_complex(scaled)) {
+    return cpu::index_reduce(self, dim, index, scaled, ops::Reduce::Sum, true);
+  }
+  SlimTensor out = clone(self);
+  for (const int part : {0, 1}) {
+    copy(ops::part_of(out, part), index_add(on, ops::part_of(self, part), dim, index, ops::part_of(scaled, part), 1));
+  }
+  return out;
+}
+
+void scatter_src_out(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index, const SlimTensor& src,
+                     const SlimTensor& out) {
+  pick(on, cpu::scatter, cuda::scatter)(ops::begin_scatter(out, self, dim, index, readable(src)));
+}
+
+void scatter_value_out(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index, Scalar value,
+                       const SlimTensor& out) {
+  on == DeviceType::CPU ? cpu::scatter(ops::begin_scatter(out, self, dim, index, value))
+                        : cuda::scatter_value(out, self, dim, index, value);
+}
+
+void scatter_reduce_two_out(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,
+                            const SlimTensor& src, std::string_view reduce, bool include_self, const SlimTensor& out) {
+  pick(on, cpu::scatter, cuda::scatter)(
+      ops::begin_scatter(out, self, dim, index, readable(src), ops::reduce_from_name(reduce), include_self));
+}
+
+SlimTensor masked_select(DeviceType, const SlimTensor& self, const SlimTensor& mask) {
+  return cpu::masked_select(self, mask);
+}
+
+SlimTensor masked_scatter(DeviceType, const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source) {
+  return cpu::masked_scatter(self, mask, source);
+}
+
+SlimTensor scatter_src(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,
+                       const SlimTensor& src) {
+  SlimTensor out = clone(self);
+  scatter_src_out(on, out, dim, index, src, out);
+  return out;
+}
+
+SlimTensor scatter_value(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index, Scalar value) {
+  SlimTensor out = clone(self);
+  scatter_value_out(on, out, dim, index, value, out);
+  return out;
+}
+
+// Complex numbers are added part by part.
+SlimTensor scatter_add(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,
+                       const SlimTensor& src) {
+  SlimTensor out = clone(self);
+  for (int part = 0; part < (ops::is_complex(self) ? 2 : 1); ++part) {
+    const auto of = [&](const SlimTensor& tensor) {
+      return ops::is_complex(self) ? ops::part_of(tensor, part) : tensor;
+    };
+    scatter_reduce_two_out(on, of(out), dim, index, of(src), "sum", true, of(out));
+  }
+  return out;
+}
+
+// Where the mask is false an index may be out of range, so each is clamped.
+SlimTensor unsafe_masked_index(DeviceType on, const SlimTensor& self, const SlimTensor& mask,
+                               const std::vector<SlimTensor>& indices, Scalar fill) {
+  require(std::ssize(indices) <= self.dim(), "there are too many indices for ", self);
+  std::vector<SlimTensor> inside = indices;
+  SlimTensor source = self;
+  for (int64_t d = 0; d < std::ssize(inside); ++d) {
+    if (!inside[d].defined()) {
+      continue;
+    }
+    if (source.size(d) == 0) {  // nothing is read, but the result has its sizes
+      Dims sizes = source.sizes();
+      sizes[d] = 1;
+      source = empty(sizes, self.dtype(), self.device());
+    }
+    const SlimTensor host = copy_as(inside[d], contiguous_strides(inside[d].sizes()), DType::Int64, kCpu);
+    for (int64_t& index : std::span(host.data<int64_t>(), host.numel())) {
+      index = std::clamp(index, -source.size(d), source.size(d) - 1);
+    }
+    inside[d] = host;
+  }
+  return where_self(on, mask, index_tensor(on, source, inside), fill.element(self.dtype()));
+}
+
+}  // namespace slim::composite

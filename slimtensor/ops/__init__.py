@@ -1,1 +1,0 @@
-"""Operators by name: those of kernel libraries, and those that Python serves."""
