@@ -77,8 +77,10 @@ set_source_files_properties(shims/cpu/ops/fft.cpp shims/cpu/ops/lu.cpp PROPERTIE
 target_compile_definitions(slimtensor PRIVATE SLIM_VERSION="${PROJECT_VERSION}")
 target_link_libraries(slimtensor PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # -Bsymbolic: our calls to our own shims must not reach a libtorch that is global in the process.
+set(wrapped_guards "LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort")  # core/mutex.h
 # nodelete: thread-exit and fork handlers point into the library.
 target_link_options(slimtensor PRIVATE
+  ${wrapped_guards}
   "LINKER:-Bsymbolic,--no-undefined,--gc-sections,-z,nodelete,--version-script=${PROJECT_SOURCE_DIR}/shims/exports.map")
 include(shims/cpu/kernels.cmake)
 include(cuda/cuda.cmake)

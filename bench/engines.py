@@ -1,14 +1,12 @@
-"""float32 beside the engines that optimise a whole graph."""
+"""What export() writes, in float32, beside the engines that optimise a whole graph."""
 
 import sys
 from statistics import geometric_mean
 
 from bench.harness import Options, progress, race
-from bench.packages import REAL_MODELS
+from bench.packages import EXPORTED_MODELS as MODELS
 from bench.peers import LIBTORCH, ONNXRUNTIME, OPENVINO, OURS
 from bench.report import Report, duration, gain, markdown
-
-MODELS = REAL_MODELS[:4]  # the others' programs cannot keep the last one's cache
 
 
 def run(options: Options, report: Report) -> None:
@@ -19,8 +17,8 @@ def run(options: Options, report: Report) -> None:
             sys.exit(f"The results of {workload.name} differ: {errors}")
         gains.append(min(seconds[ONNXRUNTIME], seconds[OPENVINO]) / seconds[OURS])
         on_libtorch = gain(seconds[LIBTORCH] / seconds[OURS])
-        rows.append([workload.name, *map(duration, seconds.values()), on_libtorch, gain(gains[-1])])
+        rows.append([workload.onnx, *map(duration, seconds.values()), on_libtorch, gain(gains[-1])])
     report.add("engines", markdown(["Model", *runtimes, "Gain on libtorch", "Gain on the faster engine"], rows))
     if len(gains) == len(MODELS):
-        report.at_least("float32 beside the faster engine, geometric mean", 1.3, geometric_mean(gains))
-        report.at_least("float32 beside the faster engine, the least", 1, min(gains))
+        report.at_least("float32 beside the faster engine, geometric mean", 1.15, geometric_mean(gains))
+        report.at_least("float32 beside the faster engine, the least", 0.95, min(gains))

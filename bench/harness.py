@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from bench.packages import ROOT, Workload, exported, python_environment
+from bench.packages import OPTIMIZED, ROOT, Workload, exported, python_environment
 from bench.peers import OURS, RUNTIMES, Array
 
 BURST_SECONDS = 0.25
@@ -37,7 +37,9 @@ class Worker:
 
     def __init__(self, peer: str, workload: Workload) -> None:
         self._label = f"{peer} on {workload.name}"
-        path = exported(RUNTIMES[peer].file.format(**workload._asdict()))
+        path = exported(
+            RUNTIMES[peer].file.format(stock=workload.package.removesuffix(OPTIMIZED), **workload._asdict())
+        )
         inputs, env = inputs_of(workload), python_environment()
         command = [sys.executable, "-m", "bench.worker"]
         start = time.perf_counter()

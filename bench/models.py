@@ -4,14 +4,14 @@ from contextlib import ExitStack
 from statistics import geometric_mean, median
 
 from bench.harness import Options, Worker, check_agreement, progress, time_calls
-from bench.packages import BFLOAT16, LARGE_BATCH, MLP, REAL_MODELS, exported
+from bench.packages import BFLOAT16, EXPORTED_MODELS, LARGE_BATCH, MLP, REAL_MODELS, exported
 from bench.peers import LIBTORCH, OTHERS, OURS, PEERS
 from bench.report import Report, duration, gain, markdown, megabytes
 
 
 def run(options: Options, report: Report) -> None:
     typical, peaks, time_rows, memory_rows = {}, {}, [], []
-    for workload in progress(options.workloads, "models"):
+    for workload in progress((w for w in options.workloads if w not in EXPORTED_MODELS), "models"):
         with ExitStack() as stack:
             workers = {peer: stack.enter_context(Worker(peer, workload)) for peer in PEERS}
             check_agreement(workload, workers)

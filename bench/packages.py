@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 ROOT = Path(__file__).parent.parent
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+OPTIMIZED = "_optimized"  # after the name of a package: export() makes it
 
 
 class Workload(NamedTuple):
@@ -28,11 +29,25 @@ REAL_MODELS = [
     Workload(name, name, name)
     for name in ["minilm", "resnet50", "distilgpt2", "whisper_tiny_encoder", "smollm2_static_cache"]
 ]
+# What export() writes by default.
+EXPORTED_MODELS = [
+    Workload(name + OPTIMIZED, name + OPTIMIZED, name)
+    for name in [
+        "minilm",
+        "resnet50",
+        "distilgpt2",
+        "whisper_tiny_encoder",
+        "bert_base",
+        "vit",
+        "mobilenet_v2",
+        "detector",
+    ]
+]
 LARGE_BATCH = Workload("minilm_32x128", "minilm", "minilm", tokens=(32, 128))
 BFLOAT16 = Workload("minilm_bfloat16", "minilm_bfloat16", "minilm", tolerance=3e-2)
 FROZEN = [Workload(f"{name}_frozen", f"{name}_frozen", name) for name in ["minilm", "resnet50"]]
 MLP = Workload("mlp", "mlp", "mlp", public=True)
-WORKLOADS = [*REAL_MODELS, LARGE_BATCH, BFLOAT16, *FROZEN, MLP, Workload("mlp_flat", "mlp", "mlp")]
+WORKLOADS = [*REAL_MODELS, *EXPORTED_MODELS, LARGE_BATCH, BFLOAT16, *FROZEN, MLP, Workload("mlp_flat", "mlp", "mlp")]
 
 
 def cpu_info(*keys: str) -> str:

@@ -76,7 +76,7 @@ LLAMA_CPP = {"int8": "llama.cpp Q8_0", "int4": "llama.cpp Q4_0"}
 PRECISIONS = ["bfloat16", "int8", "int4"]  # each names slimtensor at that precision
 RUNTIMES = {
     OURS: Peer("slimtensor", "{package}.pt2", _slimtensor),
-    LIBTORCH: Peer("torch", "{package}.pt2", _libtorch),
+    LIBTORCH: Peer("torch", "{stock}.pt2", _libtorch),
     ONNXRUNTIME: Peer("onnxruntime", "{onnx}.onnx", _onnxruntime),
     OPENVINO: Peer("openvino", "{onnx}.onnx", _openvino),
     DYNAMIC: Peer("onnxruntime", "{onnx}.int8.onnx", _onnxruntime),

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
+import torchvision
 import transformers
 from torch import nn
 from torch.export import Dim
 
-from bench.packages import SMOLLM2
-from examples.export_minilm import DYNAMIC_SHAPES, Embedder
+import slimtensor
+from bench.detector import Detector
+from bench.packages import OPTIMIZED, SMOLLM2
 
 
 @dataclass
@@ -48,10 +50,26 @@ def mlp() -> Case:
     return Case(nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4)), (torch.randn(8, 16),))
 
 
+class Embedder(torch.nn.Module):
+    """Gives a vector for each token, and their mean as a unit vector for each sentence."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = transformers.AutoModel.from_pretrained(
+            "sentence-transformers/all-MiniLM-L6-v2", dtype=torch.float32
+        )
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        hidden = self.encoder(input_ids=ids, attention_mask=mask).last_hidden_state
+        weight = mask.unsqueeze(-1).float()
+        return hidden, torch.nn.functional.normalize((hidden * weight).sum(1) / weight.sum(1).clamp(min=1e-9))
+
+
 def minilm() -> Case:
     mask = torch.ones(2, 16, dtype=torch.int64)
     mask[-1, -3:] = 0
-    return Case(Embedder(), (tokens(2, 16), mask), DYNAMIC_SHAPES)
+    dims = {0: torch.export.Dim("batch", min=1, max=64), 1: torch.export.Dim("seq", min=2, max=512)}
+    return Case(Embedder(), (tokens(2, 16), mask), (dims, dims))
 
 
 def resnet50() -> Case:
@@ -67,6 +85,37 @@ def distilgpt2() -> Case:
 def whisper_tiny_encoder() -> Case:
     model = pretrained("WhisperModel", "openai/whisper-tiny").encoder
     return Case(Call(model, ["input_features"], "last_hidden_state"), (torch.randn(1, 80, 3000),))
+
+
+def bert_base() -> Case:
+    """The models from here to the detector have random weights, which the time does not depend on."""
+    model = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
+    mask = torch.ones(2, 128, dtype=torch.int64)
+    return Case(Call(model, ["input_ids", "attention_mask"], "last_hidden_state"), (tokens(2, 128), mask))
+
+
+def vit() -> Case:
+    sizes = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}  # ViT-S/16
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(**sizes, num_labels=1000))
+    return Case(Call(model, ["pixel_values"], "logits"), (torch.randn(1, 3, 224, 224),))
+
+
+def _calibrated(module: nn.Module, image: torch.Tensor) -> Case:
+    """With the statistics of the example in its batch norms, so that values keep their size from layer to layer."""
+    for part in module.modules():
+        if isinstance(part, nn.BatchNorm2d):
+            part.momentum = 1
+    with torch.no_grad():
+        module.train()(image)
+    return Case(module, (image,))
+
+
+def mobilenet_v2() -> Case:
+    return _calibrated(torchvision.models.mobilenet_v2(), torch.randn(1, 3, 224, 224))
+
+
+def detector() -> Case:
+    return _calibrated(Detector(), torch.randn(1, 3, 640, 640))
 
 
 def smollm2_static_cache() -> Case:
@@ -120,7 +169,7 @@ def resnet50_pt2e() -> Case:
 
 def export(target: Path) -> None:
     torch.manual_seed(0)
-    case: Case = globals()[target.stem]()
+    case: Case = globals()[target.stem.removesuffix(OPTIMIZED)]()
     partial = target.with_suffix(f".partial{target.suffix}")
     with torch.no_grad():
         module = case.module if isinstance(case.module, torch.fx.GraphModule) else case.module.eval()
@@ -130,8 +179,11 @@ def export(target: Path) -> None:
         else:
             arrays: dict[str, Any] = {f"model.0.in{i}": tensor.numpy() for i, tensor in enumerate(case.inputs)}
             np.savez(target.with_suffix(".npz"), **arrays)
-            configs = {"freezing": case.freezing}
-            torch._inductor.aoti_compile_and_package(program, package_path=str(partial), inductor_configs=configs)
+            if target.stem.endswith(OPTIMIZED):
+                slimtensor.export(program, None, partial)
+            else:
+                configs = {"freezing": case.freezing}
+                torch._inductor.aoti_compile_and_package(program, package_path=str(partial), inductor_configs=configs)
     partial.rename(target)
 
 

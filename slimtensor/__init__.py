@@ -17,7 +17,7 @@ from slimtensor.errors import (
     SlimTensorError,
     UnsupportedError,
 )
-from slimtensor.exporting import export
+from slimtensor.exporting import export, export_all
 from slimtensor.loading import load, load_all
 from slimtensor.model import Model, clone_all
 from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, manual_seed, memory_stats, set_num_threads
@@ -61,6 +61,7 @@ __all__ = [
     "empty_strided",
     "error_stats",
     "export",
+    "export_all",
     "from_blob",
     "from_dlpack",
     "get_num_threads",

@@ -7,10 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slimtensor._core import files
+from slimtensor._core.native import memory_errors
 from slimtensor._formats.opening import open_models, weights_by_name
 from slimtensor._formats.stamps import Stamp, digest_of, stamp_of
 from slimtensor._runner.options import Bounds, Options
 from slimtensor._runner.parts import Models
+from slimtensor._runner.precision import require_reach
 from slimtensor._runner.runner import tensors_for, update_runners
 from slimtensor._runner.starting import start
 from slimtensor._runner.weights import WeightSource, tensors_of
@@ -29,21 +31,28 @@ def load(
     bounds: Bounds | None = None,
     precision: str | None = None,
     cuda_graphs: bool = False,
+    keep_float: Sequence[str] = (),
     own_state: bool = False,
 ) -> Model:
     """Load a model from a file, a folder or bytes. This runs its native code: load only what you trust.
 
-    name picks the model of a .pt2 or the method of a .pte. weights, a mapping or .safetensors files, replace the
-    file's own or supply those that a .pt2 lacks; a .pte takes its .ptd files so. instances is how many calls may run
-    at once; further callers wait. bounds gives dynamic sizes, by name, a (least, most or None) in place of the
-    recorded one. precision is how the weights of matrix products are held: "bfloat16", "int8" or "int4".
-    cuda_graphs replays warm calls as CUDA graphs. own_state loads a model with state of its own, though its file shares
-    that state with another model.
+    Args:
+        source: A .pt2, a .pte or .bpte, an unpacked folder, or the bytes of a file.
+        name: The model of a .pt2 or the method of a .pte, where there are several.
+        device: Such as "cuda:1". By default the current device of the kind that it was compiled for.
+        weights: A mapping or .safetensors files, which replace the file's own weights or supply those that it lacks.
+            A .pte takes its .ptd files so.
+        instances: How many calls may run at once. Further callers wait.
+        bounds: A (least, most or None) in place of the recorded one, by a size's name or by (input, axis).
+        precision: How the weights of matrix products and convolutions are held: "bfloat16", "int8" or "int4".
+        cuda_graphs: Replay warm calls as CUDA graphs.
+        keep_float: Patterns, as for fnmatch, of the weights that precision leaves alone.
+        own_state: Give the model state of its own, though its file shares that state with another model.
     """
-    options = Options.checked(device, instances, bounds, precision, cuda_graphs)
+    options = Options.checked(device, instances, bounds, precision, cuda_graphs, keep_float)
     source = files.settled(source)
     origin = _Origin(source, weights, options)
-    with open_models(source, weights, device) as models:
+    with memory_errors(), open_models(source, weights, device) as models:
         chosen = models.choose(name)
         (model,) = make_models(models, [chosen], options, weights_by_name(models, weights), own_state).values()
     model._pickle = functools.partial(origin.reduce, name)
@@ -59,13 +68,14 @@ def load_all(
     bounds: Bounds | None = None,
     precision: str | None = None,
     cuda_graphs: bool = False,
+    keep_float: Sequence[str] = (),
 ) -> dict[str, Model]:
     """Every model of a source by name, sharing the weights and state that they share there. The options are load()'s.
 
     A method of a .pte that slimtensor cannot run is left out, with a warning.
     """
-    options = Options.checked(device, instances, bounds, precision, cuda_graphs)
-    with open_models(files.settled(source), weights, device) as models:
+    options = Options.checked(device, instances, bounds, precision, cuda_graphs, keep_float)
+    with memory_errors(), open_models(files.settled(source), weights, device) as models:
         return make_models(models, models.runnable(), options, weights_by_name(models, weights))
 
 
@@ -76,9 +86,10 @@ def make_models(
     every = [source.parts(name) for name in names]
     label = every[0].manifest.name if len(every) == 1 else source.label
     given: dict[str, Tensor] | None = None
-    if weights is not None and any(parts.separate for parts in every):
-        known = {weight.name: weight for parts in every for weight in parts.weights()}
-        given = tensors_of(weights, known, {k: v for parts in every for k, v in parts.manifest.tied.items()}, label)
+    if weights is not None and (source.kind == ".pt2" or any(parts.separate for parts in every)):
+        known = [weight for parts in every for weight in parts.weights()]
+        given = tensors_of(weights, known, [parts.manifest for parts in every], label, mapped=True)
+    require_reach(every, options)
     started = start(every, options, given or {})
     with contextlib.ExitStack() as undo:
         for runnable in started:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from slimtensor._core.dtypes import Array
+from slimtensor._core.native import memory_errors
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.interop import Arguments, result_maker
 from slimtensor._runner.runner import Runnable, clone_runners, reset_runners, tensors_for, update_runners
@@ -49,6 +50,7 @@ class Model:
 
     @property
     def device(self) -> str:
+        """Where it runs, as "cpu" or "cuda:0"."""
         return self._runner.device
 
     @property
@@ -63,7 +65,8 @@ class Model:
         Names, shapes and dtypes are checked first. Every model that shares a weight sees the change. It waits for
         their running calls, and changes all or none.
         """
-        tensors = tensors_for(self._runner.runners, mapping, self._name)
+        with memory_errors():
+            tensors = tensors_for(self._runner.runners, mapping, self._name)
         with self._runner.alone():
             update_runners(self._runner.runners, tensors)
         self._updates[:] = [True]
@@ -121,14 +124,44 @@ class Model:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """As a reference: unpickling loads the same files again, so state starts afresh."""
+        """As a reference to its files, which unpickling loads again, and with the state that has changed."""
         if self._pickle is None:
             raise UnsupportedError(f"{self._name} cannot be pickled, since load() did not make it")
         if self._updates:
             raise UnsupportedError(
                 f"{self._name} pickles as a reference to its files, but its weights have been updated"
             )
-        return self._pickle(self._name)
+        reference, state = self._pickle(self._name), self._changed_state()
+        return (*reference, state) if state else reference
+
+    def _state(self) -> dict[str | int, Tensor]:
+        runners = self._runner.runners
+        held = {
+            w.name: runner.read_weight(w.name) for runner in runners for w, is_state in runner.weights() if is_state
+        }
+        return {**held, **self._runner.own_state()}  # type: ignore[dict-item]
+
+    def _changed_state(self) -> dict[str | int, Tensor]:
+        runners = self._runner.runners
+        if not self._runner.own_state() and not any(is_state for each in runners for _, is_state in each.weights()):
+            return {}
+        with self.clone() as twin:
+            now = {key: values.to("cpu").clone() for key, values in twin._state().items()}
+            twin.reset()
+            first = twin._state()
+            return {key: now[key] for key in now if now[key].numpy().tobytes() != first[key].numpy().tobytes()}
+
+    def __setstate__(self, state: Mapping[str | int, Tensor]) -> None:
+        update_runners(self._runner.runners, {key: state[key] for key in state if isinstance(key, str)})
+        for key, tensor in self._runner.own_state().items():
+            if key in state:
+                tensor.copy_(state[key])
+
+    def __copy__(self) -> "Model":
+        return self.clone()
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self.clone()
 
     def __repr__(self) -> str:
         inputs = (f"{spec.name}: {spec}" if spec.name else str(spec) for spec in self._inputs)

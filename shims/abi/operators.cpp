@@ -121,7 +121,7 @@ void call_registered(const Operator& op, const char* shim, DeviceType on, ShimVa
 
 AOTITorchError call_shim(const Operator& op, const char* shim, std::optional<DeviceType> device, const uint64_t* words,
                          std::initializer_list<void*> slots) noexcept {
-  const OperatorTimer timer(shim, device == DeviceType::CUDA);
+  OperatorTimer timer(shim, device == DeviceType::CUDA);
   return guarded(
       [&] {
         for (void* slot : slots) {
@@ -134,6 +134,7 @@ AOTITorchError call_shim(const Operator& op, const char* shim, std::optional<Dev
         } else {
           call_registered(op, shim, on, values, slots.size(), results);
         }
+        timer.describe({values.data(), op.parameters.size()}, results);
         const auto* slot = slots.begin();
         for (auto& [tensor, integer] : results.all()) {
           if (void* to = *slot++; to != nullptr && tensor) {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <atomic>
 #include <list>
-#include <mutex>
 
 #include "abi/boundary.h"
+#include "core/mutex.h"
 #include "slimtensor/allocator.h"
 
 using namespace slim;
@@ -67,7 +67,7 @@ class UserAllocator final : public DeviceAllocator {
 };
 
 struct Registered {
-  std::mutex mutex;
+  Mutex mutex;
   std::array<DeviceAllocator*, kDeviceTypes> built_in{};
   std::list<UserAllocator> all;  // storage points at its allocator, so none is ever destroyed
 };

@@ -2,6 +2,7 @@
 #include "abi/boundary.h"
 #include "abi/stable/libraries.h"
 #include "abi/tensor_info.h"
+#include "core/blocked.h"
 #include "core/compact.h"
 #include "core/copy.h"
 #include "cpu/gemm/compact.h"
@@ -67,6 +68,9 @@ runner::ModelSource source_of(const SlimModelSource& given) {
   source.options = {given.instances == 0 ? 1 : given.instances, given.device_index,
                     given.precision != nullptr ? precision_from_name(given.precision) : Precision::Exported,
                     given.cuda_graphs};
+  for (const char* pattern : list_of(given.keep_float, given.num_keep_float, "patterns")) {
+    source.options.keep_float.emplace_back(&deref(pattern, "a pattern"));
+  }
   for (const SlimNamedFile& cubin : list_of(given.cubins, given.num_cubins, "cubins")) {
     source.cubins.emplace_back(&deref(cubin.name, "a cubin's name"), range_of(cubin.range));
   }
@@ -120,6 +124,12 @@ std::unique_ptr<SlimModel> load(const SlimModelSource& given) {
   return std::make_unique<SlimModel>(SlimModel{runner::load_model(source)});
 }
 
+SlimTensor read_only_bytes(const StorageRef& storage) {
+  const StorageRef bytes = share(storage, storage->data(), storage->nbytes());
+  bytes->set_read_only();
+  return {bytes, DType::UInt8, Dims{static_cast<int64_t>(storage->nbytes())}, Dims{1}, 0};
+}
+
 const char* text_or_null(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
 
 // Null if the outputs are not described.
@@ -160,6 +170,20 @@ void run(runner::Model& model, size_t count, const Input& input, size_t slots, b
 
 AOTITorchError slim_crc32(SlimFileRange range, uint32_t* result) {
   return guarded([&] { deref(result) = runner::crc32_of(range_of(range)); });
+}
+
+AOTITorchError slim_map_file(SlimFileRange range, AtenTensorHandle* result) {
+  return returning(result, [&] {
+    using Watch = std::shared_ptr<runner::FileWatch>;
+    const StorageRef mapping = runner::map_range(range_of(range));
+    if (range.size < runner::kLeastToMap) {
+      return read_only_bytes(mapping);
+    }
+    const StorageRef watched = Storage::wrap(mapping->data(), mapping->nbytes(), kCpu);
+    watched->set_release([](void* watch) { delete static_cast<Watch*>(watch); },
+                         new Watch(std::make_shared<runner::FileWatch>(range_of(range), mapping)));
+    return read_only_bytes(watched);
+  });
 }
 
 AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model) {
@@ -400,21 +424,23 @@ AOTITorchError slim_model_read_weight(SlimModel* model, const char* name, AtenTe
   return returning(result, [&] { return model_of(model).read_weight(&deref(name, "the weight's name")); });
 }
 
-AOTITorchError slim_model_compact_weight(SlimModel* model, const char* name, bool transposed, int64_t* stored,
+AOTITorchError slim_model_stored_weight(SlimModel* model, const char* name, int64_t* offset, AtenTensorHandle* result) {
+  return returning(result, [&] {
+    const runner::Admission::Ticket ticket(model_of(model).admission(), false);
+    const runner::Weight& weight = model_of(model).weight(&deref(name, "the weight's name"));
+    deref(offset) = is_blocked(weight.tensor) ? -1 : weight.stored_at;
+    return read_only_bytes(weight.tensor.storage());
+  });
+}
+
+AOTITorchError slim_model_compact_weight(SlimModel* model, const char* name, bool transposed,
                                          AtenTensorHandle* result) {
   return returning(result, [&] {
     const runner::Admission::Ticket ticket(model_of(model).admission(), false);
     const runner::Weight& weight = model_of(model).weight(&deref(name, "the weight's name"));
     model_of(model).container().check_usable();
-    deref(stored) = weight.stored_at;
-    stored[1] = weight.stored_at + (weight.stored_at < 0 ? 0 : static_cast<int64_t>(weight.tensor.storage()->nbytes()));
-    if (!is_compacted(weight.tensor)) {
-      return empty({0}, DType::UInt8);
-    }
-    const CompactWeight held = cpu::compact_copy(runner::as_operand(weight, transposed));
-    const StorageRef bytes = share(held.data, held.data->data(), held.nbytes());
-    bytes->set_read_only();
-    return SlimTensor(bytes, DType::UInt8, Dims{held.nbytes()}, Dims{1}, 0);
+    return is_compacted(weight.tensor) ? read_only_bytes(cpu::compact_copy(runner::as_operand(weight, transposed)).data)
+                                       : empty({0}, DType::UInt8);
   });
 }
 

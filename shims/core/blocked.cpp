@@ -4,6 +4,8 @@
 
 #include "core/copy.h"
 #include "core/packed.h"
+#include "core/pages.h"
+#include "core/parallel.h"
 
 namespace slim {
 namespace {
@@ -124,8 +126,27 @@ void attach(Storage& storage, const BlockedLayout& layout, bool file_backed) {
   storage.set_read_only();
   storage.set_blocked_layout(std::make_unique<BlockedLayout>(layout));
   const PackedCopies* earlier = storage.packed_copies();
-  storage.set_packed_copies(
-      std::make_unique<PackedCopies>(file_backed, earlier != nullptr ? earlier->precision() : Precision::Exported));
+  storage.set_packed_copies(earlier != nullptr
+                                ? std::make_unique<PackedCopies>(file_backed, earlier->precision(), earlier->name())
+                                : std::make_unique<PackedCopies>(file_backed));
+}
+
+// Only the parts that the view reaches.
+SlimTensor multiply_out(const SlimTensor& view, const SlimTensor& scales) {
+  constexpr int64_t kGrain = 1 << 15;
+  const auto* floats = reinterpret_cast<const float*>(view.storage()->data());
+  const auto length = static_cast<int64_t>(view.storage()->nbytes() / scales.span_bytes());
+  const int64_t first = view.storage_offset() / length;
+  const auto span = static_cast<int64_t>(view.span_bytes() / sizeof(float));
+  const SlimTensor product = empty({ceil_div(view.storage_offset() + span, length) - first, length}, DType::Float32);
+  parallel_for(product.size(0), kGrain / length, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      const float* from = floats + (first + part) * length;
+      std::transform(from, from + length, product.data<float>() + part * length,
+                     [scale = scales.data<float>()[first + part]](float value) { return value * scale; });
+    }
+  });
+  return {product.storage(), view.dtype(), view.sizes(), view.strides(), view.storage_offset() - first * length};
 }
 
 StorageRef decode(const StorageRef& blocked) {
@@ -185,9 +206,18 @@ void mark_blocked(const SlimTensor& dense) {
   attach(*dense.storage(), {dense.dtype(), all, all, {0}, {0}, all, {1}, dense.span_bytes()}, false);
 }
 
+void mark_scaled(const SlimTensor& dense, SlimTensor scales) {
+  BlockedLayout layout{};
+  layout.scales = std::move(scales);
+  attach(*dense.storage(), layout, copies_of(dense).file_backed());
+}
+
 SlimTensor readable(const SlimTensor& tensor) {
   if (!is_blocked(tensor)) {
     return tensor;
+  }
+  if (const SlimTensor& scales = tensor.storage()->blocked_layout()->scales; scales.defined()) {
+    return multiply_out(tensor, scales);
   }
   return {decode(tensor.storage()), tensor.dtype(), tensor.sizes(), tensor.strides(), tensor.storage_offset()};
 }

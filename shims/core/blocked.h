@@ -16,6 +16,7 @@ struct BlockedLayout {
   // Each dimension is cut into parts, outermost first. These give a part's dimension, size and stride in the bytes.
   Dims part_dims, part_sizes, part_strides;
   size_t nbytes;
+  SlimTensor scales = {};  // if it is defined, the bytes are dense floats, and each equal part has one of these factors
 };
 
 // A non-owning tensor over `data`, which oneDNN's serialized memory `descriptor` describes. Refuses a descriptor that
@@ -28,7 +29,15 @@ void adopt_blocked_layout(Storage& storage, const Storage& like, bool file_backe
 // Makes a new, dense tensor blocked as it is, so that operators take it as they took the weight that it replaces.
 void mark_blocked(const SlimTensor& dense);
 
+// The same, and it then stands for its values times `scales`, one for each slice of its outermost dimension.
+void mark_scaled(const SlimTensor& dense, SlimTensor scales);
+
 inline bool is_blocked(const SlimTensor& tensor) { return tensor.storage()->blocked_layout() != nullptr; }
+
+// Whether readable() of a part of it costs only that part.
+inline bool reads_in_parts(const SlimTensor& tensor) {
+  return !is_blocked(tensor) || tensor.storage()->blocked_layout()->scales.defined();
+}
 
 // The tensor itself, or if it is blocked, the same view of a decoded copy.
 SlimTensor readable(const SlimTensor& tensor);

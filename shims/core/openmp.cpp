@@ -10,21 +10,17 @@
 #include <cstdlib>
 #include <ctime>
 #include <memory>
-#include <mutex>
 
 #include "core/dynamic_library.h"
+#include "core/mutex.h"
 
 namespace slim {
 namespace {
 
 constinit std::atomic<const OpenMp*> shared{nullptr};
 constinit std::atomic<int64_t> last_look{-1};  // in tenths of a second
-constinit std::mutex listing;                  // a fork during dl_iterate_phdr would leave the child its lock
+constinit Mutex listing;                       // a fork during dl_iterate_phdr would leave the child its lock
 int (*pause_resources)(int) = nullptr;
-
-[[gnu::constructor]] void watch_forks() {
-  pthread_atfork([] { listing.lock(); }, [] { listing.unlock(); }, [] { listing.unlock(); });
-}
 
 // Takes the runtime that `library` is or depends on, unless another was taken first.
 void adopt(void* library) {

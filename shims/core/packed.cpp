@@ -12,6 +12,8 @@ constexpr size_t kMostCopies = 1024;
 constexpr size_t kMostTimesItsSize = 3;
 constexpr size_t kRoomForPadding = size_t{256} << 10;
 
+constexpr size_t kMostScalings = 8;  // several layers may share a weight, each with a batch norm of its own
+
 constexpr size_t kSmallBytes = size_t{32} << 10;  // held twice without harm
 constexpr int kUsesAfterReadInPlace = 64;
 
@@ -43,7 +45,7 @@ bool PackedCopies::has_room(const SlimTensor& weight, size_t nbytes) const {
   return entries_.size() < kMostCopies && nbytes <= kMostTimesItsSize * weight.storage()->nbytes() + kRoomForPadding;
 }
 
-StorageRef PackedCopies::get(const SlimTensor& weight, IntSpan format, size_t nbytes, const Fill& fill) {
+StorageRef PackedCopies::get(const SlimTensor& weight, IntSpan format, size_t nbytes, const Fill& fill, bool constant) {
   const std::scoped_lock lock(mutex_);
   if (StorageRef found = kept(weight, format)) {
     return found;
@@ -51,6 +53,9 @@ StorageRef PackedCopies::get(const SlimTensor& weight, IntSpan format, size_t nb
   require(!alone_, "the weight ", weight, " is stored only in a form that this use cannot read");
   StorageRef packed = Storage::allocate(nbytes, weight.device());
   fill(packed->data());
+  if (constant) {
+    packed->set_packed_copies(std::make_unique<PackedCopies>(false));
+  }
   if (has_room(weight, nbytes)) {
     entries_.push_back({format, weight.sizes(), weight.strides(), weight.storage_offset(), weight.dtype(), packed});
     if (file_backed_) {
@@ -58,6 +63,28 @@ StorageRef PackedCopies::get(const SlimTensor& weight, IntSpan format, size_t nb
     }
   }
   return packed;
+}
+
+SlimTensor PackedCopies::scaled(const SlimTensor& weight, const SlimTensor& scales) {
+  const std::scoped_lock lock(mutex_);
+  for (const SlimTensor& each : scaled_) {
+    if (each.bytes() == weight.bytes() && each.sizes() == weight.sizes() && each.strides() == weight.strides() &&
+        std::memcmp(each.storage()->blocked_layout()->scales.bytes(), scales.bytes(), scales.span_bytes()) == 0) {
+      return each;
+    }
+  }
+  if (scaled_.size() == kMostScalings) {
+    scaled_.erase(scaled_.begin());
+  }
+  const SlimTensor product = from_blob(weight.bytes(), weight.sizes(), weight.strides(), 0, weight.dtype(), kCpu);
+  product.storage()->set_packed_copies(std::make_unique<PackedCopies>(file_backed_, precision_, name_));
+  mark_scaled(product, clone(scales));
+  return scaled_.emplace_back(product);
+}
+
+void PackedCopies::forget_scaled() {
+  const std::scoped_lock lock(mutex_);
+  scaled_.clear();
 }
 
 void PackedCopies::adopt(const SlimTensor& weight, IntSpan format, StorageRef packed, bool alone) {
@@ -100,16 +127,17 @@ void PackedCopies::read_in_place(const SlimTensor& weight) {
 void PackedCopies::forget() {
   const std::scoped_lock lock(mutex_);
   entries_.clear();
+  scaled_.clear();
   file_backed_ = alone_ = false;
   version_ = next_version();
 }
 
-SlimTensor as_constant(const SlimTensor& tensor, Precision precision) {
+SlimTensor as_constant(const SlimTensor& tensor, Precision precision, std::string name) {
   if (is_constant(tensor) && (copies_of(tensor).precision() == precision || is_blocked(tensor))) {
     return tensor;
   }
   StorageRef storage = share(tensor.storage(), tensor.storage()->data(), tensor.storage()->nbytes());
-  storage->set_packed_copies(std::make_unique<PackedCopies>(false, precision));
+  storage->set_packed_copies(std::make_unique<PackedCopies>(false, precision, std::move(name)));
   return {std::move(storage), tensor.dtype(), tensor.sizes(), tensor.strides(), tensor.storage_offset()};
 }
 

@@ -6,9 +6,9 @@
 
 #include <atomic>
 #include <functional>
-#include <mutex>
 #include <vector>
 
+#include "core/mutex.h"
 #include "core/tensor.h"
 
 namespace slim {
@@ -24,12 +24,16 @@ class PackedCopies {
 
   // `file_backed`: the weight's pages are clean pages of a mapped file, which the system can read
   // again. They are then given back once packed, so that the weight is held in memory once.
-  explicit PackedCopies(bool file_backed, Precision precision = Precision::Exported)
-      : file_backed_(file_backed), precision_(precision) {}
+  explicit PackedCopies(bool file_backed, Precision precision = Precision::Exported, std::string name = {})
+      : file_backed_(file_backed), precision_(precision), name_(std::move(name)) {}
 
   // The copy of the view `weight`. If there is none, `fill` writes nbytes, aligned to 64, on the weight's device.
-  // They are kept if there is room.
-  StorageRef get(const SlimTensor& weight, IntSpan format, size_t nbytes, const Fill& fill);
+  // They are kept if there is room. With `constant`, the copy keeps packed copies of its own.
+  StorageRef get(const SlimTensor& weight, IntSpan format, size_t nbytes, const Fill& fill, bool constant = false);
+  // A blocked tensor that stands for the contiguous or channels-last float32 `weight`, with each slice of its first
+  // dimension multiplied by one of `scales`. It is the same one, with the same copies, while the scales are equal.
+  // It reads the weight's memory, and does not keep that alive.
+  SlimTensor scaled(const SlimTensor& weight, const SlimTensor& scales);
   // Keeps one that was made earlier. `alone`: the weight's own memory has no values, until it is written.
   void adopt(const SlimTensor& weight, IntSpan format, StorageRef packed, bool alone);
   bool alone() const { return alone_; }
@@ -43,11 +47,15 @@ class PackedCopies {
   void read_in_place(const SlimTensor& weight);
   // For when the weight has been written, while no kernel is using it. Its pages are then no longer the file's.
   void forget();
+  // For when scales may have changed.
+  void forget_scaled();
 
   bool file_backed() const { return file_backed_; }
   // Stands for the weight's present values, and for no other weight's.
   int64_t version() const { return version_; }
   Precision precision() const { return precision_; }
+  // Of the weight, for profiles.
+  const std::string& name() const { return name_; }
 
  private:
   struct Entry {
@@ -67,14 +75,16 @@ class PackedCopies {
   std::atomic<bool> file_backed_;
   std::atomic<int64_t> version_{next_version()};
   Precision precision_;
+  std::string name_;
   bool alone_ = false;
-  std::mutex mutex_;
+  Mutex mutex_;
   int uses_to_wait_ = 1;  // so that a process that makes one call packs and holds nothing
   std::vector<Entry> entries_;
+  std::vector<SlimTensor> scaled_;  // oldest first
 };
 
 // A view of `tensor` that keeps packed copies, on the caller's promise that nothing writes it.
-SlimTensor as_constant(const SlimTensor& tensor, Precision precision = Precision::Exported);
+SlimTensor as_constant(const SlimTensor& tensor, Precision precision = Precision::Exported, std::string name = {});
 
 // Whether copies_of() may be called for this tensor.
 inline bool is_constant(const SlimTensor& tensor) { return tensor.storage()->packed_copies() != nullptr; }

@@ -42,6 +42,13 @@ StorageRef share(const StorageRef& whole, std::byte* data, size_t nbytes) {
   return part;
 }
 
+void Storage::trade_memory(Storage& other) noexcept {
+  std::swap(data_, other.data_);
+  std::swap(allocator_, other.allocator_);
+  std::swap(release_, other.release_);
+  std::swap(context_, other.context_);
+}
+
 void Storage::set_blocked_layout(std::unique_ptr<BlockedLayout> layout) { blocked_layout_ = std::move(layout); }
 
 void Storage::set_packed_copies(std::unique_ptr<PackedCopies> copies) { packed_copies_ = std::move(copies); }

@@ -74,6 +74,8 @@ class Storage final {
     release_ = release;
     context_ = context;
   }
+  // Exchanges memory with another of the same size and device. No other thread may be using either.
+  void trade_memory(Storage& other) noexcept;
   void set_packed_copies(std::unique_ptr<PackedCopies> copies);
   void set_blocked_layout(std::unique_ptr<BlockedLayout> layout);
 

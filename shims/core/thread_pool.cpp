@@ -118,6 +118,9 @@ class Pool {
 
 constinit thread_local Pool* pool = nullptr;
 
+// A forked child has none of its parent's workers. Ending them first makes each side start its own.
+[[gnu::constructor]] void watch_forks() { pthread_atfork(end_pool, nullptr, nullptr); }
+
 // A key's destructor runs after those of thread_local objects, which may still compute, and not at exit().
 void end_with_this_thread() {
   static const pthread_key_t key = [] {
@@ -125,8 +128,6 @@ void end_with_this_thread() {
     if (pthread_key_create(&made, [](void*) { end_pool(); }) != 0) {
       throw std::bad_alloc();
     }
-    // A forked child has none of its parent's workers. Ending them first makes each side start its own.
-    pthread_atfork(end_pool, nullptr, nullptr);
     return made;
   }();
   pthread_setspecific(key, &key);

@@ -181,7 +181,8 @@ class CachingAllocator final : public DeviceAllocator {
 // It has no destructor to run, so tensors may outlive the library's static objects.
 constinit CachingAllocator instance;
 
-[[gnu::constructor]] void register_at_load() {
+// It comes first, so that a fork takes this lock last: the holder of another may be waiting for it.
+[[gnu::constructor(101)]] void register_at_load() {
   register_allocator(DeviceType::CPU, &instance);
   const auto unlock = [] { instance.lock().unlock(); };
   pthread_atfork([] { instance.lock().lock(); }, unlock, unlock);

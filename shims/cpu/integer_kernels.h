@@ -47,6 +47,10 @@ struct Requantize {
   float inverse_scale, zero;
 };
 
+struct FloatRange {
+  float low, high;
+};
+
 struct IntegerKernels {
   CompactKernels compact[kCompactFormats];
   // Of int8 weights, with int32 sums. Only the tiles, pack() and perhaps winograd2 are there, and tiles fuse nothing.
@@ -55,6 +59,8 @@ struct IntegerKernels {
   Kernels exact;
   Kernels::VectorProduct dot_bytes;  // as Kernels::dot_columns, from int8 to int32
   void (*requantize)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Requantize&);
+  // Of the values and 0. `high` is NaN unless all are finite.
+  FloatRange (*range)(const float* values, int64_t count);
 };
 
 // The second of each pair needs VNNI.

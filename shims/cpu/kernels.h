@@ -32,9 +32,10 @@ struct Tile {
   const std::byte* prefetch;  // memory that a later tile needs, in two runs that lie `prefetch_apart`
   int64_t prefetch_step, prefetch_apart;
   bool far_c;  // `c` is unlikely to be in the level 1 cache
-  // Only for float32: rows like those of `c` that are added too, and whether negative results become 0.
+  // Only for float32: rows like those of `c` that are added too, and whether results are kept from `low` to `high`.
   const std::byte* residual = nullptr;
-  bool rectify = false;
+  bool clamps = false;
+  float low = 0, high = 0;
 };
 
 struct Activation {
@@ -95,16 +96,23 @@ struct Kernels;
 
 // The transforms for a patch of n×n outputs. Each takes `count` squares side by side, which fill whole vectors.
 struct WinogradKernels {
-  // From 3×3 and from (n + 2)×(n + 2), both to the latter, in Kernels::lhs_dtype. With n = 4, `weight` is false if a
-  // square is all zeros: a channel that ignores others can have a contrast of its own, which `output` does not see.
-  bool (*weight)(Square from, Square to, int64_t count);
-  bool (*input)(Square from, Square to, int64_t count);
+  // What zeros among float weights rule out.
+  enum Zeros : uint8_t {
+    Harmless,
+    Squares,  // n = 4: a channel that ignores others can have a contrast of its own, which `output` does not see
+    Taps,     // any n: the rounding errors of an input that a mask excludes would reach the output
+  };
+  // From 3×3 and from (n + 2)×(n + 2), both to the latter, in Kernels::lhs_dtype.
+  Zeros (*weight)(Square from, Square to, int64_t count);
+  Zeros (*input)(Square from, Square to, int64_t count);
   // Back to n×n, plus `bias`, which may be null. False if a sum is not finite. With n = 4, rounding errors spread over
   // the patch, so it is also false if one pixel's sums are kWinogradContrast times smaller than the mean.
   bool (*output)(Square from, Square to, int64_t count, const std::byte* bias);
   const Kernels* products = nullptr;  // whose tiles take the transformed weights, if they are wider than the given ones
 };
 inline constexpr int kWinogradContrast = 32;
+// So many squares with some zeros, of about a thousand, are a mask. Fewer happen by chance.
+inline constexpr int kWinogradMasked = 4;
 
 struct Kernels {
   DType lhs_dtype, sum_dtype;  // of a tile's `a` and `c`
@@ -119,6 +127,8 @@ struct Kernels {
   void (*pack)(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
                std::byte* packed);
   void (*finish)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Epilogue&);
+  // Only for float32, and a kind after Clamp: applies it in place.
+  void (*activate)(std::byte* results, int64_t stride, int64_t rows, int64_t columns, const Activation&);
   void (*widen)(const std::byte* elements, int64_t count, double factor, std::byte* sums);
 
   // A vector of Sum times an unpacked matrix, whose stride in bytes is between columns and rows respectively.

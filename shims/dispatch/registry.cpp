@@ -1,10 +1,10 @@
 #include "dispatch/registry.h"
 
 #include <map>
-#include <mutex>
 
 #include "core/blocked.h"
 #include "core/copy.h"
+#include "core/mutex.h"
 #include "core/replay.h"
 #include "dispatch/boxes.h"
 #include "dispatch/profile.h"
@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kAten = "aten::";
 constexpr std::string_view kShim = "aoti_torch_";
 
-constinit std::mutex mutex;
+constinit Mutex mutex;
 
 std::map<std::string, Function, std::less<>>& functions() {
   static auto* const kept = new std::map<std::string, Function, std::less<>>;  // calls can outlive static destructors

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 #include "core/error.h"
 
 namespace slim::runner {
@@ -51,6 +53,20 @@ Admission::Ticket::~Ticket() {
     admission_.changed_.notify_all();
   }
   admission_.users_.fetch_sub(1);
+}
+
+Tickets::Tickets(std::vector<Admission*> admissions, bool exclusive) {
+  std::ranges::sort(admissions);
+  admissions.erase(std::unique(admissions.begin(), admissions.end()), admissions.end());
+  for (Admission* admission : admissions) {
+    held_.emplace_front(*admission, exclusive);
+  }
+}
+
+Tickets::Tickets(std::span<const std::shared_ptr<Admission>> sorted) {
+  for (const std::shared_ptr<Admission>& admission : sorted) {
+    held_.emplace_front(*admission, false);
+  }
 }
 
 }  // namespace slim::runner

@@ -3,8 +3,12 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <forward_list>
+#include <memory>
 #include <mutex>
+#include <span>
 #include <string>
+#include <vector>
 
 namespace slim::runner {
 
@@ -39,6 +43,18 @@ class Admission {
   std::condition_variable changed_;
   int free_;
   int waiting_for_all_ = 0;  // they go first, so that a stream of calls cannot starve them
+};
+
+// A ticket for each, taken in the order of their addresses so that no two takers wait for each other.
+class Tickets {
+ public:
+  Tickets(std::vector<Admission*> admissions, bool exclusive);
+  explicit Tickets(std::span<const std::shared_ptr<Admission>> sorted);
+  Tickets(const Tickets&) = delete;
+  Tickets& operator=(const Tickets&) = delete;
+
+ private:
+  std::forward_list<Admission::Ticket> held_;  // the last taken is first, and goes first
 };
 
 }  // namespace slim::runner

@@ -5,7 +5,9 @@
 #include "core/blocked.h"
 #include "core/copy.h"
 #include "core/packed.h"
+#include "cpu/ops/quantized.h"
 #include "runner/hooks/own_checks.h"
+#include "runner/hooks/poison.h"
 #include "runner/hooks/traps.h"
 #include "runner/loader/check.h"
 #include "runner/loader/cpu_features.h"
@@ -75,6 +77,18 @@ void detach(std::vector<SlimTensor>& outputs) {
   }
 }
 
+// Versions 1 and 2 do not record it. A package for the exporter's own processor names its instruction set.
+std::string int4_layout_of(const Manifest& manifest) {
+  const auto has = [&](std::string_view start) {
+    return std::ranges::any_of(manifest.cpu_features, [&](const std::string& each) { return each.starts_with(start); });
+  };
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here sets it
+  if (manifest.version >= 3 || getenv("ATEN_CPU_CAPABILITY") != nullptr) {
+    return manifest.int4_layout;
+  }
+  return has("x86-64") ? "unknown" : has("AVX512") ? "avx512" : has("AVX2") ? "avx2" : "";
+}
+
 void note_if_on_host(std::span<const SlimTensor> tensors, std::string_view what) {
   if (std::ranges::any_of(tensors, [](const SlimTensor& each) { return each.defined() && each.device().is_cpu(); })) {
     note_host_work(what);
@@ -99,7 +113,9 @@ T Container::ask(Function* function, Arguments... arguments) const {
 LoadedCode::LoadedCode(const ModelSource& source, const Manifest& manifest, Device device)
     : mapping(map_range(source.library)),
       executor(manifest, device),
-      library(*mapping, device, {source.resolve, executor}) {
+      library(*mapping, device, {source.resolve, executor}),
+      int4_layout(int4_layout_of(manifest)) {
+  code.scales_weights = manifest.scales_weights;
   for (const auto& [name, range] : source.cubins) {
     const StorageRef cubin = map_range(range);
     code.cubins[name].assign(reinterpret_cast<const char*>(cubin->data()), cubin->nbytes());
@@ -124,15 +140,16 @@ Container::Container(const ModelSource& source, const Manifest& manifest, Device
   const bool from_blob = stored_.empty() && source.blob.size != 0;
   const StorageRef mapping = from_blob ? load_blob(source.blob) : loaded_->mapping;
   name_weights(manifest);
-  take_weights(source, mapping);
-  source.compact.supply(weights_);
-  if (!source.compact.items.empty()) {
-    loaded_->compact_file.emplace(source.compact.file);
+  take_weights(source, manifest, mapping);
+  if (const StorageRef compact = source.compact.supply(weights_)) {
+    loaded_->files.insert(std::make_shared<FileWatch>(source.compact.file, compact));
   }
-  if (std::ranges::any_of(weights_, &Weight::file_backed)) {
-    loaded_->file.emplace(from_blob ? source.blob : source.library);
+  const bool reads_file =
+      std::ranges::any_of(weights_, [](const Weight& each) { return each.file_backed && each.stored_at >= 0; });
+  if (reads_file) {
+    loaded_->files.insert(std::make_shared<FileWatch>(from_blob ? source.blob : source.library, mapping));
   }
-  if (from_blob || !loaded_->file) {
+  if (from_blob || !reads_file) {
     detach_from_file(*loaded_->mapping);
   }
   bind_weights();
@@ -243,18 +260,39 @@ void Container::name_weights(const Manifest& manifest) {
     }
     stateful_ = stateful_ || weight.written;
   }
+  // Inductor gives several of the weights that it packs one name. Each then goes by its name in the library.
+  std::map<std::string, int> uses;
+  for (const Weight& weight : weights_) {
+    ++uses[weight.original_name];
+  }
+  for (Weight& weight : std::span(weights_).first(std::min(stored_.size(), weights_.size()))) {
+    weight.original_name = uses[weight.original_name] > 1 ? weight.name : weight.original_name;
+  }
 }
 
-void Container::take_weights(const ModelSource& source, const StorageRef& mapping) {
+void Container::take_weights(const ModelSource& source, const Manifest& manifest, const StorageRef& mapping) {
+  std::map<std::string_view, const NamedTensor*> by_name;
+  for (const NamedTensor& given : source.weights) {
+    by_name.emplace(given.name, &given);
+  }
   std::vector<std::string> missing;
   for (size_t i = 0; i < weights_.size(); ++i) {
     Weight& weight = weights_[i];
-    if (i < stored_.size()) {
-      take_stored(weight, stored_[i], mapping, options_.precision);
+    const Precision precision =
+        is_kept_float(manifest, weight.original_name, options_.keep_float) ? Precision::Exported : options_.precision;
+    const NamedTensor* given = by_name[weight.original_name];
+    const bool stored = i < stored_.size();
+    if (const auto file =
+            given != nullptr && device_.is_cpu()
+                ? take_mapped(weight, given->tensor, stored ? stored_[i].asked->tensor : given->tensor, precision)
+                : nullptr) {
+      loaded_->files.insert(file);
+      adopt_packed_copies(weight);
+    } else if (stored) {
+      take_stored(weight, stored_[i], mapping, precision);
       share_namesake(weight, source.namesakes);
-    } else if (const auto given = std::ranges::find(source.weights, weight.original_name, &NamedTensor::name);
-               given != source.weights.end()) {
-      take_given(weight, *given, device_, options_.precision);
+    } else if (given != nullptr) {
+      take_given(weight, *given, device_, precision);
       adopt_packed_copies(weight);
     } else {
       missing.push_back(weight.original_name);
@@ -269,6 +307,7 @@ void Container::bind_weights() {
   for (const Weight& weight : weights_) {
     AtenTensorHandle handle = bound_.emplace_back(new_handle(weight.tensor)).get();
     handles.emplace(weight.name, handle);
+    by_name_.emplace(weight.original_name, &weight);
     context_.lent.insert(handle);
     state_on_host_ = state_on_host_ || (weight.written && weight.tensor.device().is_cpu());
   }
@@ -286,32 +325,57 @@ void Container::bind_weights() {
 void Container::settle() {
   if (folds_) {
     synchronize();
-    on_device([&](void* stream) { call(api().fold_weights, false, stream, &loaded_->executor); });
+    fold();
   }
   synchronize();
+}
+
+// What it makes and keeps is a weight that no call writes. It has no name, so any keep_float keeps it.
+void Container::fold() {
+  std::vector<StorageRef> made;
+  on_device([&](void* stream) {
+    Call call(context_);
+    call.made = &made;
+    call.finish(api().fold_weights(handle_.get(), false, stream, &loaded_->executor));
+  });
+  for (const StorageRef& storage : made) {
+    if (!stateful_ && storage->use_count() > 1) {
+      storage->set_packed_copies(std::make_unique<PackedCopies>(
+          false, options_.keep_float.empty() ? options_.precision : Precision::Exported));
+    }
+  }
+}
+
+const Weight* Container::find(std::string_view name) const {
+  const auto found = by_name_.find(name);
+  return found != by_name_.end() ? found->second : nullptr;
 }
 
 void Container::check_usable() const {
   if (abandoned_) {
     fail(ErrorKind::Run, "an update of its weights failed midway; load it again");
   }
-  if ((loaded_->file && loaded_->file->changed()) || (loaded_->compact_file && loaded_->compact_file->changed())) {
+  if (std::ranges::any_of(loaded_->files, &FileWatch::changed)) {
     fail(ErrorKind::Run, "its file, which holds its weights, was overwritten; load it again");
   }
 }
 
-void Container::notice_writes(std::span<const Update> changed) {
+void Container::notice_writes(const Extents& changed) {
+  bool stale = false;  // whatever was computed from a weight. A graph holds only the address of state
   for (const Weight& weight : weights_) {
-    const auto touches = [&](const Update& update) { return may_overlap(update.target, weight.tensor); };
-    // A graph may hold what was computed from a weight. It holds only the address of state.
-    if (replayer_ && (folds_ || !weight.written) && std::ranges::any_of(changed, touches)) {
-      replayer_->forget();
-    }
-    if (is_constant(weight.tensor) && std::ranges::any_of(changed, touches)) {
-      weight.tensor.storage()->packed_copies()->forget();
-      if (weight.file_backed && loaded_->file) {
-        loaded_->file->trust_no_touch();
+    if (changed.overlap(weight.tensor)) {
+      stale = stale || folds_ || !weight.written;
+      if (is_constant(weight.tensor)) {
+        copies_of(weight.tensor).forget();
       }
+    }
+  }
+  if (stale && replayer_) {
+    replayer_->forget();
+  }
+  for (const Weight& weight : weights_) {
+    if (stale && is_constant(weight.tensor)) {
+      copies_of(weight.tensor).forget_scaled();
     }
   }
   settle();
@@ -337,15 +401,37 @@ std::vector<SlimTensor> Container::run(const CheckedInputs& checked) {
     if (stateful_ && !is_recording() && last_stream_->exchange(stream, std::memory_order_relaxed) != stream) {
       synchronize();
     }
+    if (is_on_trial(checked)) [[unlikely]] {
+      outputs = try_call(checked, weights_, [&](std::span<const SlimTensor> inputs, Poison* poison) {
+        return queue_call(checked, inputs, stream, poison);
+      });
+      const std::scoped_lock lock(loaded_->mutex);
+      loaded_->tried.insert(checked.untried());
+      return;
+    }
     outputs = replayer_ ? replayer_->call(checked.tensors(), std::cref(queue)) : queue(checked.tensors(), stream);
   };
-  backend_.run_model(device_.index, checked.tensors(), std::cref(body));
+  try {
+    backend_.run_model(device_.index, checked.tensors(), std::cref(body));
+  } catch (const Error&) {
+    check_usable();  // which would be the cause
+    throw;
+  }
+  check_usable();
   return outputs;
+}
+
+bool Container::is_on_trial(const CheckedInputs& checked) const {
+  if (checked.untried().empty()) [[likely]] {
+    return false;
+  }
+  const std::scoped_lock lock(loaded_->mutex);
+  return !loaded_->tried.contains(checked.untried());
 }
 
 // The inputs are the checked ones, or a graph's copies of them.
 std::vector<SlimTensor> Container::queue_call(const CheckedInputs& checked, std::span<const SlimTensor> inputs,
-                                              void* stream) {
+                                              void* stream, Poison* poison) {
   if (!device_.is_cpu()) {
     note_if_on_host(inputs, "has an input on the host");
     if (state_on_host_) {
@@ -360,6 +446,8 @@ std::vector<SlimTensor> Container::queue_call(const CheckedInputs& checked, std:
     std::ranges::transform(inputs, given.begin(), [](const SlimTensor& input) { return new_handle(input); });
     ContainerApi::Run* run = options_.instances == 1 ? api().run_alone : api().run;
     Call call(context_, checked.symbols());
+    call.poison = poison;
+    const cpu::Int4Layout layout(loaded_->int4_layout);
     std::optional<Traps> traps;
     if (checked.has_empty_size()) [[unlikely]] {
       call.traps = &traps.emplace();

@@ -13,7 +13,7 @@
 
 namespace slim::runner {
 
-// What a model and its clones share, and none changes.
+// What a model and its clones share.
 struct LoadedCode {
   LoadedCode(const ModelSource& source, const Manifest& manifest, Device device);
 
@@ -21,8 +21,10 @@ struct LoadedCode {
   Executor executor;
   Library library;
   Code code;
-  std::optional<FileWatch> file;  // present if weights are read from it in place
-  std::optional<FileWatch> compact_file;
+  std::set<std::shared_ptr<FileWatch>> files;  // from which weights are read in place
+  std::string int4_layout;
+  Mutex mutex;
+  std::set<std::vector<Untried>> tried;  // and seen to stay in bounds
 };
 
 class Container {
@@ -36,13 +38,15 @@ class Container {
   // An output that is None is undefined. No output shares storage with an input or a weight.
   std::vector<SlimTensor> run(const CheckedInputs& checked);
   const std::vector<Weight>& weights() const { return weights_; }
+  // By its name in the module; null if there is none.
+  const Weight* find(std::string_view name) const;
   const FolderCopies& folder_copies() const { return folder_copies_; }
   // Throws if its weights can no longer be trusted.
   void check_usable() const;
   // Waits for the work that is queued on its device.
   void synchronize() const { backend_.synchronize(device_.index); }
   // To follow a write to the memory of `changed`, which some of its weights may view.
-  void notice_writes(std::span<const Update> changed);
+  void notice_writes(const Extents& changed);
   // To follow a write that failed midway.
   void abandon() { abandoned_ = true; }
   void keep_state();
@@ -69,11 +73,14 @@ class Container {
   StorageRef load_blob(const FileRange& blob);
   void check_counts(const Manifest& manifest) const;
   void name_weights(const Manifest& manifest);
-  void take_weights(const ModelSource& source, const StorageRef& mapping);
+  void take_weights(const ModelSource& source, const Manifest& manifest, const StorageRef& mapping);
   void bind_weights();
   void settle();
+  void fold();
+  bool is_on_trial(const CheckedInputs& checked) const;
   std::unique_ptr<Replayer> make_replayer(const Manifest& manifest) const;
-  std::vector<SlimTensor> queue_call(const CheckedInputs& checked, std::span<const SlimTensor> inputs, void* stream);
+  std::vector<SlimTensor> queue_call(const CheckedInputs& checked, std::span<const SlimTensor> inputs, void* stream,
+                                     Poison* poison = nullptr);
 
   Device device_;
   DeviceBackend& backend_;
@@ -87,6 +94,7 @@ class Container {
   std::shared_ptr<std::atomic<void*>> last_stream_ = std::make_shared<std::atomic<void*>>();  // of its state's users
   std::vector<StoredWeight> stored_;  // until ours are bound in their place
   std::vector<Weight> weights_;
+  std::map<std::string_view, const Weight*> by_name_;
   FolderCopies folder_copies_;      // for the folder's other models to share
   std::vector<OwnedHandle> bound_;  // which the container borrows
   std::unique_ptr<std::remove_pointer_t<ContainerApi::Container>, Destroy> handle_{nullptr, {this}};

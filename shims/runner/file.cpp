@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/pages.h"
 #include "runner/crc32.h"
+#include "runner/signals.h"
 
 namespace slim::runner {
 namespace {
@@ -24,6 +25,14 @@ struct stat status_of(int fd) {
 
 // The position of a watch's descriptor, by which it is told from a later one of the same number and file.
 constexpr off_t kMark = 0x51173;
+
+constinit Mutex watches_mutex;  // no mapping is read under it, so the handler of SIGBUS can take it
+struct sigaction earlier_bus;
+
+std::vector<FileWatch*>& watches() {
+  static auto* const all = new std::vector<FileWatch*>;  // a model can outlive static destructors
+  return *all;
+}
 
 struct Mapping {
   void* address = MAP_FAILED;
@@ -114,25 +123,67 @@ void detach_from_file(const Storage& mapping) {
   memcpy(end - count, tail.data(), count);
 }
 
-FileWatch::FileWatch(const FileRange& range) : path_(PATH_MAX, 0), range_(range), seen_(status_of(range.fd)) {
+void take_from_file(std::byte* data, size_t nbytes) {
+  std::byte* start = data - reinterpret_cast<uintptr_t>(data) % page_size();
+  Mapping own;
+  own.size = round_up<size_t>(data + nbytes - start, page_size());
+  own.address = mmap(nullptr, own.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (own.address == MAP_FAILED || mremap(memcpy(own.address, start, own.size), own.size, own.size,
+                                          MREMAP_MAYMOVE | MREMAP_FIXED, start) == MAP_FAILED) {
+    fail_system("cannot copy a weight out of the model's file");
+  }
+  own.address = MAP_FAILED;
+}
+
+FileWatch::FileWatch(const FileRange& range, StorageRef mapping)
+    : mapping_(std::move(mapping)), path_(PATH_MAX, 0), range_(range), seen_(status_of(range.fd)) {
   const std::string link = concat("/proc/self/fd/", range.fd);
   path_.resize(std::max<ssize_t>(readlink(link.c_str(), path_.data(), path_.size()), 0));
   range_.crc = range.crc ? *range.crc : crc32_of(range);
+  const std::scoped_lock lock(watches_mutex);
+  watches().reserve(watches().size() + 1);
   open_again(link);
   if (range_.fd < 0) {
     fail_system("cannot keep the model's file open");
   }
+  watches().push_back(this);
+  handle_signal(SIGBUS, on_bus_error, earlier_bus);
+}
+
+bool FileWatch::covers(const void* address) const {
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(mapping_->data()) < mapping_->nbytes();
+}
+
+std::shared_ptr<FileWatch> FileWatch::covering(const void* address) {
+  const std::scoped_lock lock(watches_mutex);
+  const auto found = std::ranges::find_if(watches(), [&](const FileWatch* each) { return each->covers(address); });
+  return found != watches().end() ? (*found)->weak_from_this().lock() : nullptr;
+}
+
+void FileWatch::on_bus_error(int signal, siginfo_t* info, void* context) {
+  {
+    const std::scoped_lock lock(watches_mutex);
+    for (FileWatch* watch : watches()) {
+      auto* start = static_cast<std::byte*>(info->si_addr) - reinterpret_cast<uintptr_t>(info->si_addr) % page_size();
+      if (info->si_code > 0 && watch->covers(info->si_addr) &&
+          mmap(start, watch->mapping_->data() + watch->mapping_->nbytes() - start, PROT_READ | PROT_WRITE,
+               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED) {
+        watch->torn_ = true;
+        return;
+      }
+    }
+  }
+  pass_on_signal(signal, info, context, earlier_bus);
 }
 
 FileWatch::~FileWatch() {
+  {
+    const std::scoped_lock lock(watches_mutex);
+    std::erase(watches(), this);
+  }
   if (struct stat now{}; fstat(range_.fd, &now) == 0 && is_the_file(now) && lseek(range_.fd, 0, SEEK_CUR) == kMark) {
     close(range_.fd);
   }
-}
-
-void FileWatch::trust_no_touch() {
-  const std::scoped_lock lock(mutex_);
-  range_.crc.reset();
 }
 
 bool FileWatch::is_the_file(const struct stat& status) const {
@@ -156,10 +207,10 @@ bool FileWatch::changed() const {
   const bool touched = now.st_size != seen_.st_size || now.st_mtim.tv_sec != seen_.st_mtim.tv_sec ||
                        now.st_mtim.tv_nsec != seen_.st_mtim.tv_nsec;
   if (range_.fd >= 0 && touched && !changed_) [[unlikely]] {
-    changed_ = now.st_size != seen_.st_size || !range_.crc || crc32_of(range_) != range_.crc;
+    changed_ = now.st_size != seen_.st_size || crc32_of(range_) != range_.crc;
     seen_ = now;
   }
-  return changed_;
+  return changed_ || torn_;
 }
 
 }  // namespace slim::runner

@@ -3,13 +3,15 @@
 
 #include <sys/stat.h>
 
-#include <mutex>
+#include <csignal>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "core/mutex.h"
 #include "core/storage.h"
 
 namespace slim::runner {
@@ -55,25 +57,34 @@ StorageRef map_range(const FileRange& range);
 // Puts zeros in place of all but the last 8 bytes of such a mapping, which a library with appended weights checks.
 void detach_from_file(const Storage& mapping);
 
-// Tells whether a part of a file was written in place, which changes or removes what a mapping of it shows.
-// It is thread-safe, and survives a daemon's closing of all descriptors.
-class FileWatch {
+// Makes these bytes of such a mapping the process's own, so that they outlast what happens to the file.
+void take_from_file(std::byte* data, size_t nbytes);
+
+// Tells whether a part of a file was written in place, which changes or removes what a mapping of it shows. While it
+// lives, reading a part that was removed gives zeros, and not SIGBUS. It is thread-safe, and survives a daemon's
+// closing of all descriptors.
+class FileWatch : public std::enable_shared_from_this<FileWatch> {
  public:
-  explicit FileWatch(const FileRange& range);
+  FileWatch(const FileRange& range, StorageRef mapping);
   ~FileWatch();
   FileWatch(const FileWatch&) = delete;
   FileWatch& operator=(const FileWatch&) = delete;
 
+  // The one whose mapping has this address, or null.
+  static std::shared_ptr<FileWatch> covering(const void* address);
+  const StorageRef& mapping() const { return mapping_; }
   bool changed() const;
-  // For when the mapping has been written. Writing the same bytes to the file again would discard those pages.
-  void trust_no_touch();
 
  private:
+  static void on_bus_error(int signal, siginfo_t* info, void* context);
+  bool covers(const void* address) const;
   bool is_the_file(const struct stat& status) const;
   void open_again(const std::string& path) const;
 
+  StorageRef mapping_;
+  std::atomic<bool> torn_{false};
   std::string path_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable FileRange range_;
   mutable struct stat seen_{};
   mutable bool changed_ = false;

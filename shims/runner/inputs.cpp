@@ -1,8 +1,8 @@
 #include "runner/inputs.h"
 
 #include "core/copy.h"
+#include "core/pages.h"
 #include "core/views.h"
-#include "core/warning.h"
 
 namespace slim::runner {
 namespace {
@@ -99,14 +99,17 @@ void CheckedInputs::check_sizes(size_t index) {
       refuse(index, concat(" with dimension ", d, " equal to one of the dynamic sizes before it"));
     }
     if (size < dim.lowest || size > dim.highest) {
+      const std::string key = dim.label == "?" ? concat("(", index, ", ", d, ")") : concat("\"", dim.label, "\"");
+      const std::string advice =
+          concat(". If the model can take that, load it with bounds={", key, ": (", std::min(size, dim.lowest), ", ",
+                 size > dim.highest || dim.highest == INT64_MAX ? "None" : to_text(dim.highest), ")}");
       refuse(index,
              concat(" with ", dim.label == "?" ? concat("dimension ", d) : dim.label,
                     size < dim.lowest ? " at least " : " at most ", size < dim.lowest ? dim.lowest : dim.highest),
-             dim.label == "?"
-                 ? ""
-                 : concat(". If the model can take that, load it with bounds={\"", dim.label, "\": (",
-                          std::min(size, dim.lowest), ", ",
-                          size > dim.highest || dim.highest == INT64_MAX ? "None" : to_text(dim.highest), ")}"));
+             dim.exact ? "" : advice);
+    }
+    if (size < dim.untried_below) {
+      untried_.push_back({static_cast<int64_t>(index), size, ceil_div(dim.untried_below, std::max<int64_t>(size, 1))});
     }
     has_empty_size_ = has_empty_size_ || (size == 0 && !dim.size.constant());
   }
@@ -148,16 +151,12 @@ void CheckedInputs::doubt_layout(size_t index, const Dims& strides) const {
   for (int64_t d = 0; d < given.dim(); ++d) {
     rival = rival && (rule.dims[d].stride_guessed || given.size(d) == 1 || given.stride(d) == strides[d]);
   }
-  if (!rival && !rule.unusual_layout) {
-    return;
-  }
-  const std::string doubt = concat(
-      name_of(index), ": the package does not record all its strides. They are taken to be ", strides,
-      rival ? concat(", but the example may have had this array's, ", given.strides()) : ", which is only a guess",
-      ". Export it with slimtensor.export(), or from a contiguous example");
-  require(!rival || !rule.unusual_layout, doubt);
-  if (!rule.warned->test_and_set()) {
-    warn(doubt);
+  if (rival || rule.unusual_layout) {
+    fail(ErrorKind::Input, name_of(index), ": the package does not record all its strides. They are taken to be ",
+         strides,
+         rival ? concat(", but the example may have had this array's, ", given.strides()) : ", which is only a guess",
+         rule.unusual_layout ? ". Export it" : ". Pass an array with the former if that is right; else export it",
+         " with slimtensor.export(), or from a contiguous example");
   }
 }
 

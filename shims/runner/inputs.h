@@ -8,6 +8,13 @@ namespace slim::runner {
 // Whether the two have the same sizes, and the same values once both are in `dtype`.
 bool same_values(const SlimTensor& a, const SlimTensor& b, DType dtype);
 
+// A size that is smaller than its package vouches for.
+struct Untried {
+  int64_t input, size;
+  int64_t times;  // by which it is too small, rounded up
+  auto operator<=>(const Untried&) const = default;
+};
+
 class CheckedInputs {
  public:
   // Throws an Input error that names the input, what was expected and what came. `given` must outlive this.
@@ -20,6 +27,7 @@ class CheckedInputs {
   std::span<const int64_t> symbols() const { return symbols_; }
   // Whether a dynamic size is 0.
   bool has_empty_size() const { return has_empty_size_; }
+  const std::vector<Untried>& untried() const { return untried_; }
   // Throws unless a change to each input that the model is known to write can reach the caller.
   void require_writable() const;
   // After a run, passes its changes to the copies on to the caller's tensors.
@@ -47,6 +55,7 @@ class CheckedInputs {
   std::vector<SlimTensor> replaced_;  // all the inputs, if any is not the caller's own
   std::vector<Copy> copies_;
   bool has_empty_size_ = false;
+  std::vector<Untried> untried_;
 };
 
 }  // namespace slim::runner

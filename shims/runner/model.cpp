@@ -20,7 +20,10 @@ Model::Model(const ModelSource& source)
   require(instances >= 1 && instances <= kMostInstances, "instances must be from 1 to ", kMostInstances, ", got ",
           instances);
   for (const std::string& doubt : manifest_->doubts) {
-    warn(concat(manifest_->name, ": ", doubt));
+    if (manifest_->version >= 3) {
+      fail(ErrorKind::Unsupported, "cannot load ", manifest_->name, ": ", doubt);
+    }
+    warn(concat(manifest_->name, ": ", doubt));  // a folder that was unpacked with this warning must still open
   }
   naming("cannot load ", manifest_->name, [&] { container_.emplace(source, *manifest_, device_); });
 }
@@ -46,6 +49,7 @@ std::vector<SlimTensor> Model::run(std::span<const SlimTensor> inputs) {
   const Admission::Ticket ticket(admission_, false);
   Container& container = this->container();
   const CheckedInputs checked(*manifest_, device_, inputs);
+  const Tickets turn(turns);
   std::vector<SlimTensor> outputs;
   naming("", manifest_->name, [&] { outputs = container.run(checked); });
   checked.write_back();
@@ -72,11 +76,10 @@ std::vector<std::string> Model::names() {
 }
 
 const Weight& Model::weight(std::string_view name) {
-  const std::vector<Weight>& weights = container().weights();
-  const auto found = std::ranges::find(weights, manifest_->kept_name(name), &Weight::original_name);
-  if (found == weights.end()) {
+  const Weight* found = container().find(manifest_->kept_name(name));
+  if (found == nullptr) {
     fail(ErrorKind::Input, manifest_->name, ": it has no weight named '", name, "'; it has ",
-         weights.empty() ? "none" : some_of(names()));
+         container().weights().empty() ? "none" : some_of(names()));
   }
   return *found;
 }
@@ -84,9 +87,11 @@ const Weight& Model::weight(std::string_view name) {
 SlimTensor Model::read_weight(std::string_view name) {
   const Admission::Ticket ticket(admission_, false);
   const Weight& found = weight(name);
-  naming("", manifest_->name, [&] { container().check_usable(); });
+  const Tickets turn(turns);
   container().synchronize();
-  return values_of(found);
+  SlimTensor values = values_of(found);
+  naming("", manifest_->name, [&] { container().check_usable(); });
+  return values;
 }
 
 void Model::keep_state() {

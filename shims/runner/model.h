@@ -29,6 +29,8 @@ class Model : public std::enable_shared_from_this<Model> {
   void close();
 
   Admission& admission() { return admission_; }
+  // Each state that it has, alone or with other models, is used by one call at a time. Sorted; set once, at its load.
+  std::vector<std::shared_ptr<Admission>> turns;
   // For whoever holds a ticket. Throws if it is closed.
   Container& container();
   // The same. Throws an Input error for a name that no weight has.

@@ -1,5 +1,7 @@
 #include "runner/precision.h"
 
+#include <fnmatch.h>
+
 #include "core/compact.h"
 #include "core/copy.h"
 #include "core/views.h"
@@ -10,6 +12,8 @@ namespace slim::runner {
 bool StoredCompact::read_line(std::string_view key, std::string_view line) {
   if (key == "precision") {
     precision = precision_from_name(line);
+  } else if (key == "keep-float") {
+    keep_float.emplace_back(line);
   } else if (key == "gap") {
     const int64_t offset = parse_integer(take_field(line, ' '));
     gaps.push_back({static_cast<uint64_t>(offset), static_cast<uint64_t>(parse_integer(line))});
@@ -33,8 +37,8 @@ Precision StoredCompact::settle(Precision asked) const {
   return asked != Precision::Exported ? asked : precision;
 }
 
-void StoredCompact::supply(std::span<const Weight> weights) const {
-  const StorageRef whole = items.empty() ? StorageRef() : map_range(file);
+StorageRef StoredCompact::supply(std::span<const Weight> weights) const {
+  StorageRef whole = items.empty() ? StorageRef() : map_range(file);
   for (const Item& item : items) {
     const auto weight = std::ranges::find(weights, item.name, &Weight::original_name);
     if (weight == weights.end()) {
@@ -48,6 +52,7 @@ void StoredCompact::supply(std::span<const Weight> weights) const {
     }
     copies_of(operand).adopt(operand, form.key(), share(whole, whole->data() + item.offset, form.nbytes()), item.alone);
   }
+  return whole;
 }
 
 void require_precision(Precision precision, Device device) {
@@ -55,6 +60,17 @@ void require_precision(Precision precision, Device device) {
     fail(ErrorKind::Unsupported, "the precision ", name_of(precision), " is only for the CPU, and it runs on ", device,
          "; export it in bfloat16, or with torchao's int4 weights");
   }
+}
+
+bool is_kept_float(const Manifest& manifest, const std::string& weight, std::span<const std::string> patterns) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    const auto matches = [&](const std::string& name) {
+      return fnmatch(pattern.c_str(), name.c_str(), FNM_NOESCAPE) == 0;
+    };
+    return matches(weight) || std::ranges::any_of(manifest.tied, [&](const auto& names) {
+             return names.second == weight && matches(names.first);
+           });
+  });
 }
 
 SlimTensor as_operand(const Weight& weight, bool transposed) {

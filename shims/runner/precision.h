@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runner/file.h"
+#include "runner/manifest/manifest.h"
 #include "runner/weights.h"
 
 namespace slim::runner {
@@ -14,6 +15,7 @@ struct StoredCompact {
     bool alone;       // its float values are in a gap
   };
   Precision precision = Precision::Exported;
+  std::vector<std::string> keep_float;
   std::vector<Item> items;
   std::vector<Gap> gaps;  // of the blob, or else of the library
   FileRange file;
@@ -22,12 +24,15 @@ struct StoredCompact {
   bool read_line(std::string_view key, std::string_view line);
   // The precision at which to load for a caller who asked for this one.
   Precision settle(Precision asked) const;
-  // Gives the weights their copies, which lie in the mapped file.
-  void supply(std::span<const Weight> weights) const;
+  // Gives the weights their copies, which lie in the mapped file. Returns that mapping, if there are any.
+  StorageRef supply(std::span<const Weight> weights) const;
 };
 
 // Fails if a model on this device cannot hold its weights so.
 void require_precision(Precision precision, Device device);
+
+// Whether one of the patterns matches one of the weight's names.
+bool is_kept_float(const Manifest& manifest, const std::string& weight, std::span<const std::string> patterns);
 
 // As products use it: [depth, columns]. It fails unless it is a matrix that is held at a precision.
 SlimTensor as_operand(const Weight& weight, bool transposed);

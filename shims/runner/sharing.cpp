@@ -1,9 +1,6 @@
 #include "runner/sharing.h"
 
-#include <pthread.h>
-
-#include <deque>
-
+#include "core/mutex.h"
 #include "core/packed.h"
 
 namespace slim::runner {
@@ -12,20 +9,16 @@ namespace {
 using Models = std::vector<std::shared_ptr<Model>>;
 
 // Guards the list, and each listed model's container against being closed. Nothing is waited for under it.
-constinit std::mutex mutex;
+constinit Mutex mutex;
 std::vector<Model*>& open_models() {
-  static auto* const models = [] {
-    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-    return new std::vector<Model*>;  // a model can outlive static destructors
-  }();
+  static auto* const models = new std::vector<Model*>;  // a model can outlive static destructors
   return *models;
 }
 
 // Whether some weight of the model is in the memory of one of the tensors.
-bool shares(Model& model, std::span<const SlimTensor> tensors) {
-  return std::ranges::any_of(model.container().weights(), [&](const Weight& weight) {
-    return std::ranges::any_of(tensors, [&](const SlimTensor& tensor) { return may_overlap(tensor, weight.tensor); });
-  });
+bool shares(Model& model, const Extents& tensors) {
+  return std::ranges::any_of(model.container().weights(),
+                             [&](const Weight& weight) { return tensors.overlap(weight.tensor); });
 }
 
 void enrol(Model& model) {
@@ -35,36 +28,29 @@ void enrol(Model& model) {
       state.push_back(weight.tensor);
     }
   }
+  const Extents extents(state);
+  std::set<std::shared_ptr<Admission>> turns;
   const std::scoped_lock lock(mutex);
-  const auto other = std::ranges::find_if(open_models(), [&](Model* each) { return shares(*each, state); });
-  if (other != open_models().end()) {
-    model.container().order_with((*other)->container());
+  for (Model* other : open_models()) {
+    if (!state.empty() && shares(*other, extents)) {
+      model.container().order_with(other->container());
+      turns.insert(other->turns.begin(), other->turns.end());
+    }
   }
+  if (!state.empty() && turns.empty()) {
+    turns.insert(std::make_shared<Admission>(concat("the state of ", model.manifest().name), 1));
+  }
+  model.turns.assign(turns.begin(), turns.end());
   open_models().push_back(&model);
 }
 
-// A ticket for each model, taken in the order of their addresses so that no two takers wait for each other.
-class Tickets {
- public:
-  Tickets(std::vector<Model*> models, bool exclusive) {
-    std::ranges::sort(models);
-    models.erase(std::unique(models.begin(), models.end()), models.end());
-    for (Model* model : models) {
-      held_.emplace_back(model->admission(), exclusive);
-    }
-  }
+std::vector<Admission*> admissions_of(std::span<Model* const> models) {
+  std::vector<Admission*> admissions(models.size());
+  std::ranges::transform(models, admissions.begin(), [](Model* model) { return &model->admission(); });
+  return admissions;
+}
 
- private:
-  struct Stack : std::deque<Admission::Ticket> {
-    ~Stack() {
-      while (!empty()) {
-        pop_back();
-      }
-    }
-  } held_;
-};
-
-Models sharers_of(std::span<const SlimTensor> tensors) {
+Models sharers_of(const Extents& tensors) {
   Models found;
   const std::scoped_lock lock(mutex);
   found.reserve(open_models().size());
@@ -80,7 +66,6 @@ Models sharers_of(std::span<const SlimTensor> tensors) {
 template <class Stage>
 void write(std::span<Model* const> models, const Stage& stage) {
   std::vector<Update> updates;
-  std::vector<SlimTensor> targets;
   for (Model* model : models) {
     const Admission::Ticket ticket(model->admission(), false);
     const Container& container = model->container();
@@ -91,12 +76,14 @@ void write(std::span<Model* const> models, const Stage& stage) {
       }
     });
   }
-  std::ranges::transform(updates, std::back_inserter(targets), &Update::target);
+  std::vector<SlimTensor> written(updates.size());
+  std::ranges::transform(updates, written.begin(), &Update::target);
+  const Extents targets(written);
   for (;;) {
     const Models sharers = sharers_of(targets);
     std::vector<Model*> all(sharers.size());
     std::ranges::transform(sharers, all.begin(), &Models::value_type::get);
-    const Tickets tickets(all, true);
+    const Tickets tickets(admissions_of(all), true);
     if (sharers_of(targets) != sharers) {
       continue;  // one was cloned or closed during the wait
     }
@@ -106,7 +93,7 @@ void write(std::span<Model* const> models, const Stage& stage) {
     try {
       std::ranges::for_each(updates, &Update::write);
       for (Model* model : all) {
-        model->container().notice_writes(updates);
+        model->container().notice_writes(targets);
       }
     } catch (...) {
       for (Model* model : all) {
@@ -126,7 +113,6 @@ void forget_model(Model& model) noexcept {
 }
 
 std::shared_ptr<Model> load_model(const ModelSource& source) {
-  open_models();
   auto model = std::make_shared<Model>(source);
   enrol(*model);
   return model;
@@ -152,7 +138,12 @@ void adopt_packed_copies(Weight& weight) {
 
 Models clone_models(std::span<Model* const> models) {
   // A model with state has one place, so one ticket keeps its calls away.
-  const Tickets tickets({models.begin(), models.end()}, false);
+  const Tickets tickets(admissions_of(models), false);
+  std::vector<Admission*> turns;
+  for (const Model* model : models) {
+    std::ranges::transform(model->turns, std::back_inserter(turns), [](const auto& each) { return each.get(); });
+  }
+  const Tickets turn(std::move(turns), false);
   std::vector<std::vector<Weight>> weights;
   for (Model* model : models) {
     const Container& container = model->container();
@@ -173,18 +164,23 @@ void update_weights(std::span<Model* const> models, std::span<const NamedTensor>
   for (Model* model : models) {
     std::ranges::copy(model->weight_names(), std::back_inserter(known));
   }
+  const std::set<std::string_view> is_known(known.begin(), known.end());
   std::map<std::string_view, const NamedTensor*> by_name;
   for (const NamedTensor& item : given) {
     const std::string_view name = models.front()->manifest().kept_name(item.name);
-    require(std::ranges::find(known, name) != known.end(), models.front()->manifest().name,
-            ": it has no weight named '", item.name, "'; it has ", known.empty() ? "none" : some_of(known));
+    if (!is_known.contains(name) && !models.front()->manifest().unused.contains(name)) {
+      fail(ErrorKind::Input, models.front()->manifest().name, ": it has no weight named '", item.name, "'; it has ",
+           known.empty() ? "none" : some_of(known));
+    }
     const NamedTensor& first = *by_name.emplace(name, &item).first->second;
     require(&first == &item || same_values(first.tensor, item.tensor, item.tensor.dtype()),
             models.front()->manifest().name, ": '", first.name, "' and '", item.name,
             "' are one tied weight, but were given different values");
   }
   write(models, [&](const Weight& weight, std::vector<Update>& updates) {
-    if (const auto found = by_name.find(weight.original_name); found != by_name.end()) {
+    if (const auto found = by_name.find(weight.original_name);
+        found != by_name.end() &&
+        !(weight.file_backed && found->second->tensor.bytes() == weight.tensor.bytes())) {  // as after take_mapped()
       updates.emplace_back(weight, found->second->tensor);
     }
   });

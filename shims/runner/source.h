@@ -15,6 +15,7 @@ struct Options {
   int device_index = -1;
   Precision precision = Precision::Exported;
   bool cuda_graphs = false;
+  std::vector<std::string> keep_float = {};  // patterns of the names of weights, as for fnmatch()
 };
 
 // The copies that were made of a folder's file of tensors, by their start and size in it.

@@ -8,8 +8,8 @@
 namespace slim::runner {
 namespace {
 
-// Below this, weights are copied: it costs next to nothing, and frees the model of its file.
-constexpr size_t kLeastToMap = size_t{8} << 20;
+// Reading a smaller one would keep the pages of its large neighbours mapped, after those are packed.
+constexpr size_t kLeastMappedWeight = size_t{32} << 10;
 constexpr size_t kAlignment = 64;
 constexpr size_t kMostNamed = 12;
 
@@ -48,7 +48,7 @@ void take_stored(Weight& weight, const StoredWeight& stored, const StorageRef& s
   const bool mapped = data >= source->data() && data + nbytes <= source->data() + source->nbytes();
   weight.stored_at = mapped ? data - source->data() : -1;
   weight.file_backed = mapped && asked.device().is_cpu() && !weight.written && source->nbytes() >= kLeastToMap &&
-                       reinterpret_cast<uintptr_t>(data) % kAlignment == 0;
+                       nbytes >= kLeastMappedWeight && reinterpret_cast<uintptr_t>(data) % kAlignment == 0;
   StorageRef storage = weight.file_backed ? share(source, data, nbytes) : Storage::allocate(nbytes, asked.device());
   weight.tensor = viewed_as(storage, asked, asked.storage_offset());
   if (weight.written && !is_zero(stored.bytes)) {
@@ -64,8 +64,23 @@ void take_stored(Weight& weight, const StoredWeight& stored, const StorageRef& s
     adopt_blocked_layout(*storage, *asked.storage(), weight.file_backed);
   }
   if (!weight.written) {
-    storage->set_packed_copies(std::make_unique<PackedCopies>(weight.file_backed, precision));
+    storage->set_packed_copies(std::make_unique<PackedCopies>(weight.file_backed, precision, weight.original_name));
   }
+}
+
+std::shared_ptr<FileWatch> take_mapped(Weight& weight, const SlimTensor& given, const SlimTensor& like,
+                                       Precision precision) {
+  std::shared_ptr<FileWatch> file = FileWatch::covering(given.bytes());
+  if (!file || weight.written || !like.device().is_cpu() || is_blocked(like) || given.dtype() != like.dtype() ||
+      given.sizes() != like.sizes() || !same_layout(like.sizes(), given.strides(), like.strides()) ||
+      reinterpret_cast<uintptr_t>(given.bytes()) % given.item_size() != 0) {
+    return nullptr;
+  }
+  const StorageRef storage = share(file->mapping(), given.bytes(), given.span_bytes());
+  storage->set_packed_copies(std::make_unique<PackedCopies>(true, precision, weight.original_name));
+  weight.tensor = viewed_as(storage, like, 0);
+  weight.file_backed = true;
+  return file;
 }
 
 void take_given(Weight& weight, const NamedTensor& given, Device device, Precision precision) {
@@ -74,7 +89,7 @@ void take_given(Weight& weight, const NamedTensor& given, Device device, Precisi
           tensor.device(), ", and the model on ", device);
   weight.tensor = tensor.storage()->read_only() ? clone_preserve_strides(tensor) : tensor;
   if (!weight.written) {
-    weight.tensor = as_constant(weight.tensor, precision);
+    weight.tensor = as_constant(weight.tensor, precision, weight.original_name);
   } else if (given.initial.defined()) {
     weight.initial = given.initial;
   } else {
@@ -129,7 +144,28 @@ Update::Update(const Weight& weight, const SlimTensor& given) : target(weight.te
   copy(without_broadcasts(values, target.strides()), without_broadcasts(given, target.strides()));
 }
 
+Extents::Extents(std::span<const SlimTensor> tensors) {
+  for (const SlimTensor& tensor : tensors) {
+    if (tensor.numel() != 0) {
+      spans_.emplace_back(tensor.bytes(), tensor.bytes() + tensor.span_bytes());
+    }
+  }
+  std::ranges::sort(spans_);
+  for (size_t i = 1; i < spans_.size(); ++i) {
+    spans_[i].second = std::max(spans_[i].second, spans_[i - 1].second);
+  }
+}
+
+bool Extents::overlap(const SlimTensor& tensor) const {
+  const auto after = std::ranges::partition_point(
+      spans_, [&](const auto& span) { return span.first < tensor.bytes() + tensor.span_bytes(); });
+  return tensor.numel() != 0 && after != spans_.begin() && std::prev(after)->second > tensor.bytes();
+}
+
 void Update::write() const {
+  if (is_constant(target) && copies_of(target).file_backed() && target.numel() != 0) {
+    take_from_file(target.storage()->data(), target.storage()->nbytes());
+  }
   const SlimTensor distinct = without_broadcasts(target, target.strides());
   if (!values.defined()) {
     zero(distinct);

@@ -6,9 +6,13 @@
 #include <vector>
 
 #include "core/packed.h"
+#include "runner/file.h"
 #include "runner/hooks/weight_loader.h"
 
 namespace slim::runner {
+
+// Below this, a file's weights are copied: it costs next to nothing, and frees the model of the file.
+inline constexpr size_t kLeastToMap = size_t{8} << 20;
 
 struct NamedTensor {
   std::string name;
@@ -30,7 +34,11 @@ struct Weight {
 
 // A tensor for a weight that a container found in `source`: in place where it can be, else a copy on its device.
 void take_stored(Weight& weight, const StoredWeight& stored, const StorageRef& source, Precision precision);
-// The same for one that the caller gave, which is shared unless it is read-only.
+// Reads a weight that the caller gave in place, if it lies in a watched file as the model wants it, which is as `like`.
+// Gives the watch, or null if it did not.
+std::shared_ptr<FileWatch> take_mapped(Weight& weight, const SlimTensor& given, const SlimTensor& like,
+                                       Precision precision);
+// For one that the caller gave otherwise, which is shared unless it is read-only.
 void take_given(Weight& weight, const NamedTensor& given, Device device, Precision precision);
 // Notes the present values of a weight that is state as its initial ones.
 void keep_initial(Weight& weight);
@@ -45,6 +53,17 @@ struct Update {
 
   Update(const Weight& weight, const SlimTensor& given);
   void write() const;
+};
+
+// Tells in logarithmic time whether a tensor overlaps any of many.
+class Extents {
+ public:
+  explicit Extents(std::span<const SlimTensor> tensors);
+  bool overlap(const SlimTensor& tensor) const;
+
+ private:
+  // Sorted starts, each with the furthest end so far. Host and GPU addresses never coincide.
+  std::vector<std::pair<const std::byte*, const std::byte*>> spans_;
 };
 
 // As "'a', 'b' and 3 more".

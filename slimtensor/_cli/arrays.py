@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ import numpy as np
 
 from slimtensor._core import safetensors
 from slimtensor._core.dtypes import Array
+from slimtensor._core.staging import replacing
 from slimtensor.errors import FormatError, InputError
 
 
@@ -38,8 +38,8 @@ class Arrays(dict[str, Array]):
             return [self[name] for name in names]
         if len(self) > 1 and not self.ordered:
             order = ", ".join(sorted(self))
-            warnings.warn(f"taking the arrays of {self.path} in the order {order}; FILE:NAME picks one", stacklevel=1)
-        return [self[name] for name in (self if self.ordered else sorted(self))]
+            raise InputError(f"{self.path} keeps no order among its arrays {order}; give each in turn as FILE:NAME")
+        return list(self.values())
 
 
 def _read_file(path: str) -> Arrays:
@@ -89,11 +89,12 @@ def write(path: str, arrays: Mapping[str, Array]) -> None:
     if path.endswith(".npy"):
         if len(plain) != 1:
             raise InputError(f"{path} can hold one array, but there are {len(plain)} outputs; name an .npz file")
-        np.save(path, next(iter(plain.values())))
+        with replacing(path) as file:
+            np.save(file, next(iter(plain.values())))
         return
     if path.endswith(".safetensors"):
         raise InputError(f"outputs are written as .npz or .npy, so {path} would not be what its name says")
-    with zipfile.ZipFile(path, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in plain.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array)

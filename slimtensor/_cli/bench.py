@@ -9,10 +9,11 @@ import numpy as np
 
 from slimtensor import cuda
 from slimtensor._cli import arrays
+from slimtensor._cli.layers import layer_lines, layers, write_trace
 from slimtensor._cli.output import Report, progress, show, table, tensor_text
 from slimtensor._cli.running import errors_text, has_float_weights, inputs_for, load_model, relative_errors
 from slimtensor._cli.samples import make_inputs
-from slimtensor._core.profiling import profile
+from slimtensor._core.profiling import profile, timed_calls
 from slimtensor.errors import InputError
 from slimtensor.model import Model
 from slimtensor.runtime import get_num_threads
@@ -94,6 +95,8 @@ def _lines(report: Report) -> Iterator[str]:
         for row in report["operators"]
     ]
     yield from table([(" share", "ms per run", "calls", "operator"), *rows])
+    if report["layers"]:
+        yield from ("", *layer_lines(report["layers"]))
 
 
 def main(arguments: Namespace) -> int:
@@ -121,6 +124,10 @@ def main(arguments: Namespace) -> int:
             "operators": _operators(call, seconds / 2, runs),
             "precision": arguments.precision,
         }
+        calls = timed_calls()
+        report["layers"] = layers(calls)
+        if arguments.trace:
+            write_trace(arguments.trace, calls)
         if arguments.precision and has_float_weights(arguments):
             report |= _beside_exported(model, given, arguments)
     show(report, arguments.json, _lines)

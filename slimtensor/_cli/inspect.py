@@ -10,6 +10,7 @@ from slimtensor._core import files
 from slimtensor._formats.opening import open_models
 from slimtensor._runner.checking import Verdict, check_library
 from slimtensor._runner.parts import Models
+from slimtensor._runner.precision import reach_text
 from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import UnsupportedError
 
@@ -31,10 +32,10 @@ def _model(models: Models, name: str, arguments: Namespace) -> Report:
         return model_report(name, Verdict([], {}, [str(error)]))
     manifest, weights, verdict = parts.manifest, parts.weights(), check_library(parts, arguments.device)
     if parts.separate and parts.separate.lacking:
-        known = {weight.name: weight for weight in weights}
-        given = tensors_of(arguments.weights, known, manifest.tied, name) if arguments.weights else {}
+        given = tensors_of(arguments.weights, weights, [manifest], name) if arguments.weights else {}
         if absent := sorted(set(parts.separate.lacking) - given.keys()):
             verdict.problems.append(f"it lacks weights, which --weights can give: {_some(absent)}")
+    verdict.problems.extend(manifest.doubts)
     shares = [f"it shares state with {', '.join(parts.partners)}; load them with load_all()"] if parts.partners else []
     return model_report(
         name,
@@ -46,7 +47,8 @@ def _model(models: Models, name: str, arguments: Namespace) -> Report:
         outputs=manifest.outputs,
         output_specs=described(manifest.output_rules),
         metadata=manifest.metadata,
-        notes=[*manifest.doubts, *manifest.notes, *shares],
+        notes=[*manifest.notes, *shares],
+        precision=reach_text(parts, "int8") if manifest.device == "cpu" and weights else None,
     )
 
 
@@ -93,12 +95,13 @@ def _model_rows(model: Report) -> Iterator[tuple[str, str]]:
         yield "weights", f"{len(weights)}, with {sum(math.prod(weight['shape']) for weight in weights):,} elements"
         yield from (("", f"{weight['name']} {tensor_text(weight)}") for weight in weights[:_MOST_LISTED])
         yield from [("", "... (--json lists all)")] if weights[_MOST_LISTED:] else []
+    yield from [("precision", model["precision"])] if model["precision"] else []
     for at, (operator, served) in enumerate(model["operators"].items()):
         yield "" if at else "operators", operator + _SERVED[served]
     yield from [("delegates", ", ".join(model["delegates"]))] if model.get("delegates") else []
     yield from [("test cases", str(model["test_cases"]))] if model.get("test_cases") else []
     yield from [("needs", ", ".join(map("_".join, model["needs"].items())))] if model["needs"] else []
-    yield from (("warning", note) for note in model["notes"])
+    yield from (("note", note) for note in model["notes"])
     yield from (("runs here", f"no: {problem}") for problem in model["problems"])
     yield from [("runs here", "yes")] if model["runnable"] else []
 

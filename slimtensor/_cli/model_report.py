@@ -12,7 +12,7 @@ def model_report(name: str, verdict: Verdict, weights: Iterable[WeightInfo] = ()
     """Every kind of file gives these fields."""
     listed = [{"name": name, "dtype": dtype, "shape": shape} for name, dtype, shape, _ in weights]
     fields: Report = {"name": name, "device": None, "isa": [], "inputs": [], "outputs": None, "weights": listed}
-    fields |= {"output_specs": [], "metadata": {}, "notes": []}
+    fields |= {"output_specs": [], "metadata": {}, "notes": [], "precision": None}
     return {**fields, **verdict._asdict(), "runnable": not verdict.problems, **known}
 
 

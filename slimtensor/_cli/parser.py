@@ -60,6 +60,14 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"slimtensor {slimtensor.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=_Subparser)
 
+    def load_options(sub: argparse.ArgumentParser) -> None:
+        repeated: dict[str, Any] = {"action": "append", "default": []}
+        meaning = "of a dynamic size, or of INPUT[AXIS], in place of the recorded ones; repeatable"
+        sub.add_argument("--bounds", type=_bound, metavar="NAME=LEAST:MOST", help=meaning, **repeated)
+        sub.add_argument("--precision", choices=PRECISIONS, help="how to hold the weights of products and convolutions")
+        sub.add_argument("--keep-float", metavar="PATTERN", help="weights that it leaves alone; repeatable", **repeated)
+        sub.add_argument("--own-state", action="store_true", help="take the model alone, though it shares state")
+
     def command(name: str, summary: str, takes_file: bool = True, runs: bool = False) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary)
         sub.add_argument("--json", action="store_true", help="report as JSON")
@@ -80,19 +88,17 @@ def make_parser() -> argparse.ArgumentParser:
                 "inputs", nargs="*", metavar="INPUT", help=".npy, .npz or .safetensors; FILE:NAME picks one"
             )
             sub.add_argument("--threads", type=_at_least(int, 1), help="of the CPU")
-            sub.add_argument(
-                "--bounds",
-                type=_bound,
-                action="append",
-                default=[],
-                metavar="NAME=LEAST:MOST",
-                help="of a dynamic size, in place of the recorded ones; repeatable",
-            )
-            sub.add_argument("--precision", choices=PRECISIONS, help="how to hold the weights of matrix products")
             sub.add_argument("--cuda-graphs", action="store_true", help="replay warm calls as CUDA graphs")
-            sub.add_argument("--own-state", action="store_true", help="load it alone, though it shares state")
+            load_options(sub)
         return sub
 
+    export = command("export", "compile a transformers model, which needs slimtensor[hf]", takes_file=False)
+    export.add_argument("model", metavar="MODEL", help="a name on the Hugging Face Hub, or a local folder")
+    export.add_argument("folder", metavar="FOLDER", help="for model.pt2, and the tokenizer's or processor's files")
+    export.add_argument("--task", help="such as embeddings; by default it is found from the model")
+    export.add_argument("--capacity", type=int, default=2048, help="the most tokens of a conversation")
+    export.add_argument("--cpu", default="x86-64-v3", help="the oldest processor to run on, or native")
+    export.add_argument("--no-check", dest="check", action="store_false", help="do not compare it with transformers")
     command("inspect", "say what a file holds and whether it can run here, running none of its code")
     run = command("run", "run a model on arrays from files", runs=True)
     run.add_argument(
@@ -106,9 +112,10 @@ def make_parser() -> argparse.ArgumentParser:
     bench.add_argument("--seconds", type=_at_least(float, 0), default=2.0, help="for how long to time it (2)")
     bench.add_argument("--runs", type=_at_least(int, 1), help="time this many calls instead")
     bench.add_argument("--size", type=_size, action="append", default=[], metavar="NAME=N", help="a dynamic size")
+    bench.add_argument("--trace", metavar="FILE", help="write each call of an operator as JSON, for Perfetto")
     unpack = command("unpack", "make a relocatable folder that C programs and load() open")
     unpack.add_argument("folder", metavar="DIR", help="which must be new or empty")
-    unpack.add_argument("--precision", choices=PRECISIONS, help="store the weights of matrix products so")
+    load_options(unpack)
     unpack.add_argument("--all", action="store_true", help="every model of the file, sharing what they share there")
     config = command("config", "print what a C or C++ build needs", takes_file=False)
     for option, meaning in ("cflags", "compiler flags"), ("ldflags", "linker flags"), ("cmakedir", "slimtensor_DIR"):

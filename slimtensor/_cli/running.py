@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from typing import Any
@@ -29,7 +28,7 @@ def load_model(arguments: Namespace, **replaced: Any) -> Model:
     set_threads(arguments)
     options = {
         name: getattr(arguments, name)
-        for name in ("name", "device", "weights", "precision", "cuda_graphs", "own_state")
+        for name in ("name", "device", "weights", "precision", "cuda_graphs", "keep_float", "own_state")
     }
     return load(arguments.file, bounds=dict(arguments.bounds), **options | replaced)
 
@@ -63,9 +62,8 @@ def inputs_for(model: Model, files: Iterable[Arrays]) -> list[Array]:
         others = arrays.where([name for name in arrays if name not in names])
         rest += others.in_order()
         if len(others) > 1 and not others.numbered() and None not in names and others.ordered:
-            warnings.warn(
-                f"the inputs are named {names}, but {arrays.path} has {list(others)}; taking those in order",
-                stacklevel=1,
+            raise InputError(
+                f"the inputs are named {names}, but {arrays.path} has {list(others)}; give each in turn as FILE:NAME"
             )
     unnamed = iter(rest)
     placed = (named[name] if name in named else next(unnamed, None) for name in names)

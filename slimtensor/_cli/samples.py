@@ -12,6 +12,7 @@ from slimtensor._runner.manifest import DimRule, InputRule, Manifest
 from slimtensor.errors import InputError
 
 _USUAL_SIZE = 8
+_MOST_NEAR = 1 << 11
 _MOST_TRIES = 1 << 16
 
 
@@ -25,14 +26,33 @@ def _fits(dims: list[DimRule], manifest: Manifest, symbols: Mapping[str, int]) -
 
 
 def _symbols(manifest: Manifest, given: Mapping[str, int]) -> dict[str, int]:
-    """Each that is not given gets the usual size, or the nearest that its bounds allow."""
-    symbols = dict(given)
-    for name in (name for name in manifest.symbols if name not in given):
-        dims = [d for rule in manifest.inputs for d in rule.dims if d.size is not None and name in leaves(d.size)]
-        least = max((dim.lowest for dim in dims), default=0)
-        tries = itertools.chain(range(_USUAL_SIZE, 0, -1), range(_USUAL_SIZE, _MOST_TRIES), [least])
-        symbols[name] = next((n for n in tries if _fits(dims, manifest, {**symbols, name: n})), least)
-    return symbols
+    """Each that is not given gets the usual size, or the nearest that its bounds and the guards allow."""
+    dims = [dim for rule in manifest.inputs for dim in rule.dims]
+    tries = itertools.count()
+
+    def search(symbols: dict[str, int]) -> dict[str, int] | None:
+        name = next((name for name in manifest.symbols if name not in symbols), None)
+        if name is None:
+            return symbols
+        least = max((dim.lowest for dim in dims if dim.size is not None and name in leaves(dim.size)), default=0)
+        near = itertools.chain(range(_USUAL_SIZE, 0, -1), range(_USUAL_SIZE + 1, _MOST_TRIES), [least])
+        # One that a guard ties to an earlier size stays near, so that a hopeless choice of that is soon given up.
+        for size in itertools.islice(near, _MOST_TRIES if tries_far(name, symbols) else _MOST_NEAR):
+            if next(tries) > _MOST_TRIES * len(manifest.symbols) * 4:
+                break
+            if _fits(dims, manifest, chosen := {**symbols, name: size}) and (found := search(chosen)) is not None:
+                return found
+        return None
+
+    def tries_far(name: str, symbols: Mapping[str, int]) -> bool:
+        used = [{leaf for leaf in leaves(holds) if isinstance(leaf, str)} for holds, _ in manifest.guards]
+        return not any(name in each and not each.isdisjoint(symbols) for each in used)
+
+    if not _fits(dims, manifest, given):
+        return {**dict.fromkeys(manifest.symbols, _USUAL_SIZE), **given}  # for the model to refuse, with the cause
+    if (found := search(dict(given))) is None:
+        raise InputError(f"no sizes were found that {manifest.name} accepts; give some with --size, or inputs in files")
+    return found
 
 
 def _size(dim: DimRule, symbols: Mapping[str, int]) -> int:

@@ -14,13 +14,17 @@ from slimtensor._core import dtypes
 from slimtensor._formats.folder.writing import require_free, write_folder
 from slimtensor._formats.opening import open_models, weights_by_name
 from slimtensor._runner.checking import check_library
+from slimtensor._runner.manifest import Manifest
+from slimtensor._runner.options import Bounds, Options
 from slimtensor._runner.parts import Models, Parts
+from slimtensor._runner.precision import reach_text, require_reach
+from slimtensor._runner.starting import require_sizes
 from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.tensor import Tensor
 
 
-def _chosen(source: Models, arguments: Namespace) -> dict[str, Parts]:
+def _chosen(source: Models, arguments: Namespace, options: Options) -> dict[str, Parts]:
     if source.kind == "folder":
         raise InputError(f"{arguments.file} is unpacked already; copy it")
     if arguments.all and arguments.name:
@@ -32,9 +36,21 @@ def _chosen(source: Models, arguments: Namespace) -> dict[str, Parts]:
             "methods from ExecuTorch 1.4 or earlier share state only when loaded from their own file"
         )
     for name, parts in models.items():
-        if partners := [other for other in parts.partners if other not in models]:
-            warnings.warn(f"{name} shares state with {', '.join(partners)}; --all keeps them together", stacklevel=1)
-    return models
+        if (partners := [other for other in parts.partners if other not in models]) and not arguments.own_state:
+            raise InputError(
+                f"{name} shares state with {', '.join(partners)}; --all keeps them together, and --own-state gives it "
+                "a copy of its own"
+            )
+    require_sizes(list(models.values()), options)
+    return {name: _bounded(parts, options.bounds) for name, parts in models.items()}
+
+
+def _bounded(parts: Parts, bounds: Bounds) -> Parts:
+    own = {name: pair for name, pair in bounds.items() if parts.manifest.has_size(name)}
+    parts = parts._replace(manifest=Manifest.read(parts.manifest.text(), own)) if own else parts
+    if parts.manifest.doubts:
+        raise UnsupportedError(f"cannot unpack {parts.manifest.name}: {parts.manifest.doubts[0]}, or --bounds")
+    return parts
 
 
 def _given(source: Models, models: Collection[Parts], weights: object) -> dict[str, Tensor]:
@@ -42,12 +58,8 @@ def _given(source: Models, models: Collection[Parts], weights: object) -> dict[s
     if weights is not None:
         if source.kind != ".pt2":
             raise InputError("a .pte is unpacked with its .ptd files; replace its weights when you load the model")
-        if not all(parts.separate for parts in models):
-            raise InputError(f"{source.label} has its weights built in; replace them when you load the model")
-        known = {weight.name: weight for parts in models for weight in parts.weights()}
-        given = tensors_of(
-            weights, known, {k: v for parts in models for k, v in parts.manifest.tied.items()}, source.label
-        )
+        known = [weight for parts in models for weight in parts.weights()]
+        given = tensors_of(weights, known, [parts.manifest for parts in models], source.label)
     if missing := [name for parts in models if parts.separate for name in parts.separate.lacking if name not in given]:
         raise InputError(f"these weights are not in {source.label}, and were not given: {missing[:8]}")
     return given
@@ -70,6 +82,7 @@ def _bytes_of(parts: Parts) -> int:
 def _lines(report: Report) -> Iterator[str]:
     yield report["folder"]
     yield from table([(name, size_text(size)) for name, size in report["files"].items()], "  ")
+    yield from report["precision"]
 
 
 def main(arguments: Namespace) -> int:
@@ -79,14 +92,21 @@ def main(arguments: Namespace) -> int:
         # Python's default for SIGTERM would leave the unfinished folder behind.
         stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda n, _: sys.exit(128 + n)))
         source = stack.enter_context(open_models(arguments.file, arguments.weights, arguments.device))
-        models = _chosen(source, arguments)
+        options = Options.checked(None, 1, dict(arguments.bounds), arguments.precision, False, arguments.keep_float)
+        models = _chosen(source, arguments, options)
+        require_reach(list(models.values()), options)
         if arguments.precision:
             _check_precision(models.values(), arguments.precision)
         given = _given(source, models.values(), weights_by_name(source, arguments.weights))
         verdicts = {name: check_library(parts, arguments.device) for name, parts in models.items()}
         operators = {name: verdict.operators for name, verdict in verdicts.items()}
         with progress("unpacking", sum(map(_bytes_of, models.values())), unit="B", unit_scale=True) as advance:
-            write_folder(models, operators, given, arguments.folder, advance, arguments.precision)
+            write_folder(models, operators, given, arguments.folder, advance, options._replace(bounds={}))
+        reach = [
+            f"{parts.manifest.name}: {reach_text(parts, options.precision, options.keep_float)}"
+            for parts in models.values()
+            if options.precision and parts.lists_weights
+        ]
     in_python = list(
         dict.fromkeys(
             name for served in operators.values() for name, how in served.items() if how in ("python", "missing")
@@ -97,5 +117,9 @@ def main(arguments: Namespace) -> int:
     if in_python:
         warnings.warn(f"C programs cannot open it, since it needs Python for {', '.join(in_python)}", stacklevel=1)
     sizes = {name: os.path.getsize(os.path.join(target, name)) for name in sorted(os.listdir(target))}
-    show({"folder": arguments.folder, "files": sizes, "python_operators": in_python}, arguments.json, _lines)
+    show(
+        {"folder": arguments.folder, "files": sizes, "python_operators": in_python, "precision": reach},
+        arguments.json,
+        _lines,
+    )
     return 0

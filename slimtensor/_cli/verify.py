@@ -2,7 +2,7 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from slimtensor._core.dtypes import Array
 from slimtensor.errors import InputError
 from slimtensor.pte import describe
 from slimtensor.pte.verify import BundleReport, CaseReport, OutputReport, overall, report_output, verify_bundle
+from slimtensor.signature import OutputSpec
 
 _EXPECTED = ("output", "expected")
 
@@ -26,10 +27,30 @@ def _compare(actual: Array, expected: Array, arguments: Namespace) -> OutputRepo
     return report_output(actual, expected, arguments.rtol, arguments.atol)
 
 
-def _results(arguments: Namespace, given: list[arrays.Arrays], **replaced: object) -> list[Any]:
+def _results(
+    arguments: Namespace, given: list[arrays.Arrays], **replaced: object
+) -> tuple[list[Any], Sequence[OutputSpec]]:
     with load_model(arguments, **replaced) as model:
         inputs = inputs_for(model, given) if given or arguments.expected else make_inputs(model._runner.manifest, {})
-        return list(model.run([array.copy("K") for array in inputs] if arguments.precision else inputs))
+        results = list(model.run([array.copy("K") for array in inputs] if arguments.precision else inputs))
+        present = [spec for spec in model.outputs if spec.dtype is not None]
+        return results, present if len(present) == len(results) else model.outputs
+
+
+def _score_changes(actual: Array, expected: Array) -> Report:
+    """What a change means if the last dimension holds scores, of which the model's user takes the softmax."""
+    if (
+        actual.shape != expected.shape
+        or not actual.size
+        or actual.shape[-1:] in ((), (1,))
+        or actual.dtype.kind in "biuc"
+    ):
+        return {}
+    ours, theirs = (array.astype(np.float64).reshape(-1, array.shape[-1]) for array in (actual, expected))
+    with np.errstate(all="ignore"):
+        q, p = (rows - np.logaddexp.reduce(rows, axis=1, keepdims=True) for rows in (ours, theirs))
+        divergence = np.where(np.exp(p) > 0, np.exp(p) * (p - q), 0).sum(axis=1).mean()
+    return {"top1_agreement": float((ours.argmax(1) == theirs.argmax(1)).mean()), "kl_divergence": float(divergence)}
 
 
 def _verify_arrays(arguments: Namespace, more: Report) -> BundleReport:
@@ -43,10 +64,15 @@ def _verify_arrays(arguments: Namespace, more: Report) -> BundleReport:
     compares = arguments.precision and has_float_weights(arguments)
     if not expected and not compares:
         raise InputError("there is nothing to compare with: give --expected, or arrays named output_0, output_1, ...")
-    results = _results(arguments, given)
+    results, specs = _results(arguments, given)
     if compares:
-        exported = _results(arguments, given, precision=None)
+        exported, _ = _results(arguments, given, precision=None)
         more |= {"precision": arguments.precision, "relative_errors": relative_errors(results, exported)}
+        names = [spec.name or f"output {at}" for at, spec in enumerate(specs)]
+        more["changes"] = [
+            {"name": name, "relative_error": error, **_score_changes(np.asarray(result), np.asarray(reference))}
+            for name, error, result, reference in zip(names, more["relative_errors"], results, exported, strict=False)
+        ]
         if not expected and arguments.rtol is None and arguments.atol is None:  # only NaN and infinity must agree
             arguments.rtol, arguments.atol = 0, sys.float_info.max
         expected = expected or list(map(np.asarray, exported))
@@ -73,6 +99,11 @@ def _lines(report: Report) -> Iterator[str]:
         )
     if "precision" in report:
         yield f"{report['precision']} beside the model as exported: {errors_text(report['relative_errors'])}"
+        for change in report["changes"]:
+            scores = "; as scores, top-1 agreement {top1_agreement:.1%} and KL divergence {kl_divergence:.3g}"
+            yield ("  {name}: relative error {relative_error:.3g}" + scores * ("kl_divergence" in change)).format(
+                **change
+            )
     yield f"{sum(case.passed for case in report['cases'])} of {len(report['cases'])} cases passed"
 
 

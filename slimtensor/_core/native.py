@@ -1,11 +1,13 @@
 """The one module that imports the compiled binding."""
 
 import atexit
+import contextlib
+import errno
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from slimtensor import errors
@@ -113,3 +115,14 @@ def library_path() -> str:
 def include_dir() -> str:
     """The folder to give a compiler so that it finds <slimtensor/slimtensor.h>."""
     return os.path.join(os.path.dirname(_cffi.__file__), "include")
+
+
+@contextlib.contextmanager
+def memory_errors() -> Iterator[None]:
+    """Gives Python's and the system's ways of running out of memory the library's error."""
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, errors.SlimTensorError) or (isinstance(error, OSError) and error.errno != errno.ENOMEM):
+            raise
+        raise errors.OutOfMemoryError(f"out of memory: {error}".removesuffix(": ")) from error

@@ -3,6 +3,8 @@
 import json
 import math
 import os
+from collections.abc import Callable
+from typing import BinaryIO
 
 import numpy as np
 
@@ -46,8 +48,8 @@ def shards_of(path: str) -> list[str]:
         raise FormatError(f"{path} is not the index of a sharded checkpoint: {cause}") from None
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Array]:
-    """Read-only views of the mapped file, by name."""
+def read(path: str | os.PathLike[str], map_file: Callable[[BinaryIO], Array] | None = None) -> dict[str, Array]:
+    """Read-only views of the mapped file, by name. map_file maps it in NumPy's place."""
     with open(path, "rb") as file:
         length = int.from_bytes(file.read(8), "little")
         try:
@@ -55,7 +57,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Array]:
                 known = identify.in_place_of_weights(os.pread(file.fileno(), 256, 0))
                 raise ValueError(known or "it does not start with the length of its header")
             header = json.loads(file.read(length))
-            data = np.asarray(np.memmap(file, np.uint8, "r"))[8 + length :]
+            data = (map_file(file) if map_file else np.asarray(np.memmap(file, np.uint8, "r")))[8 + length :]
             return {name: _view(data, name, **entry) for name, entry in header.items() if name != "__metadata__"}
         except (ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise FormatError(f"{os.fsdecode(path)} is not a sound .safetensors file: {error}") from None

@@ -7,6 +7,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
+from typing import BinaryIO
 
 _NAME = re.compile(r"\.slimtensor-[0-9a-f]{16}")
 _LEAST_AGE = 10  # seconds, so that a folder is not taken between its making and its locking
@@ -25,6 +26,11 @@ def _locked(folder: str) -> Iterator[bool]:
         yield got
     finally:
         os.close(fd)
+
+
+def others_in(folder: str) -> list[str]:
+    """Its entries, but for places in which something is staged, and a mount point's own."""
+    return [name for name in os.listdir(folder) if not _NAME.fullmatch(name) and name != "lost+found"]
 
 
 def _remove_abandoned(parent: str) -> None:
@@ -46,3 +52,21 @@ def staging(parent: str) -> Iterator[str]:
             yield os.path.join(folder, "new")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[BinaryIO]:
+    """A file that takes the path's place once it is whole, with its mode. A device or a pipe is written as it is."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = os.path.realpath(path)
+    with staging(os.path.dirname(target)) as staged:
+        with open(staged, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if os.path.exists(target):
+            shutil.copymode(target, staged)
+        os.replace(staged, target)

@@ -1,221 +1,143 @@
 """Runs a new package beside eager mode, and finds the smallest sizes that it can take."""
 
-import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses import FakeTensor
-from torch.utils import _pytree as pytree
 
-from slimtensor._core.comparing import compare as compare_arrays
 from slimtensor._core.expressions import evaluate
-from slimtensor._core.native import warn
+from slimtensor._export.chance import OtherChoices
 from slimtensor._export.describing import Description
-from slimtensor._export.draft import Draft
-from slimtensor._runner.options import Options
-from slimtensor.errors import DeviceError, RunError, UnsupportedError
-from slimtensor.loading import make_models
+from slimtensor._export.eager import Call, Eager, Result, labelled, run_in_turn
+from slimtensor._export.judging import difference
+from slimtensor.errors import RunError
 from slimtensor.model import Model
 from slimtensor.tensor import asarray
 
-# Of the largest element. Compiled code rounds in other places than eager mode; a wrong result is far beyond these.
-_TOLERANCES = {torch.float16: 3e-2, torch.bfloat16: 1e-1, torch.float32: 5e-3, torch.complex64: 5e-3}
-_OTHER_TOLERANCE = {1: 0.25, 8: 1e-6, 16: 1e-6}  # by the size of an element
 _COMPILED_FOR = 2  # torch compiles as if no dynamic size were smaller
+_OTHER_CHOICES = 3
+_WAY_OUT = "check=False writes it unchecked"
 
 
-class Example:
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], order: Any = None) -> None:
-        """order is the nesting that export saw, whose keywords may be in another order."""
-        keys = kwargs if order is None else pytree.tree_unflatten(range(order.num_leaves), order)[1]
-        self._leaves, self._nesting = pytree.tree_flatten((args, {key: kwargs[key] for key in keys}))
-        self.tensors = [leaf for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
-
-    def with_tensors(self, tensors: Sequence[Any]) -> Any:
-        given = iter(tensors)
-        return pytree.tree_unflatten(
-            [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves], self._nesting
-        )
-
-    def copies(self) -> list[Any]:
-        """With the same strides."""
-        copies = []
-        for tensor in (tensor.detach() for tensor in self.tensors):
-            span = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-            copies.append(
-                tensor.as_strided([span if tensor.numel() else 0], [1])
-                .clone()
-                .as_strided(tensor.shape, tensor.stride())
-            )
-        return copies
+class Outcome(NamedTuple):
+    taken: bool  # by eager mode
+    problem: str | None = None
+    empty: bool = False  # eager mode gave an output with no elements
 
 
-class _Eager:
-    def __init__(self, module: Any, example: Example, state: Sequence[str]) -> None:
-        self._module = module.module(check_guards=False) if isinstance(module, torch.export.ExportedProgram) else module
-        self._example = example
-        self.state = [name for name in state if name in self._buffers()]
+class Comparison:
+    def __init__(self, models: Mapping[str, Model], programs: Mapping[str, Eager]) -> None:
+        self._models, self._programs = models, programs
 
-    def _buffers(self) -> dict[str, Any]:
-        return dict(self._module.named_buffers(remove_duplicate=False))
+    def _compiled(self, calls: Sequence[Call]) -> Iterator[dict[str, Any]]:
+        for model in self._models.values():
+            model.reset()
+        for name, tensors in calls:
+            given, model, eager = [tensor.clone() for tensor in tensors], self._models[name], self._programs[name]
+            outputs = [torch.from_dlpack(asarray(output)) for output in model.run(given)]
+            weights, buffers = model.weights, dict(eager.module.named_buffers(remove_duplicate=False))
+            state = {key: torch.from_dlpack(asarray(weights[key])) for key in eager.state if key in buffers}
+            yield {label: value.cpu() for label, value in labelled(outputs, given, state).items()}
 
-    @contextlib.contextmanager
-    def _restoring(self) -> Iterator[None]:
-        """The caller's module is left as it was."""
-        tables = [(part._buffers, dict(part._buffers)) for part in self._module.modules()]
-        values = [(buffer, buffer.clone()) for buffer in self._module.buffers()]
+    def _other_choices(self, calls: Sequence[Call]) -> list[list[dict[str, Result]]]:
         try:
-            yield
-        finally:
-            for table, before in tables:
-                table.update(before)
-            for buffer, before in values:
-                if not torch.equal(buffer, before):
-                    buffer.copy_(before)
+            return [run_in_turn(self._programs, calls, OtherChoices(seed)) for seed in range(_OTHER_CHOICES)]
+        except Exception:  # the caller's code refuses them, so they excuse nothing
+            return []
 
-    def __call__(self, tensors: Sequence[Any]) -> dict[str, Any]:
-        """Everything that a call gives or changes, by what to call it."""
-        given = [tensor.clone() for tensor in tensors]
-        args, kwargs = self._example.with_tensors(given)
-        with torch.no_grad(), self._restoring():
-            leaves = [leaf for leaf in pytree.tree_leaves(self._module(*args, **kwargs)) if leaf is not None]
-            buffers = self._buffers()
-            return _labelled(leaves, given, {name: buffers[name] for name in self.state})
-
-
-def _labelled(outputs: Sequence[Any], inputs: Sequence[Any], state: Mapping[str, Any]) -> dict[str, Any]:
-    values = {f"output {at}": value for at, value in enumerate(outputs)}
-    values |= {f"input {at}, afterwards,": value for at, value in enumerate(inputs)}
-    values |= {f"the buffer {name!r}": value for name, value in state.items()}
-    return {label: torch.as_tensor(value).detach().cpu().clone() for label, value in values.items()}
-
-
-def _compiled(model: Model, tensors: Sequence[Any], state: Sequence[str]) -> dict[str, Any]:
-    model.reset()
-    given = [tensor.clone() for tensor in tensors]
-    outputs = [torch.from_dlpack(asarray(output)) for output in model.run(given)]
-    weights = model.weights
-    return _labelled(outputs, given, {name: torch.from_dlpack(asarray(weights[name])) for name in state})
-
-
-def _difference(got: Any, expected: Any, values: bool) -> str | None:
-    if got.shape != expected.shape:
-        return f"has shape {list(got.shape)}, and in eager mode {list(expected.shape)}"
-    if not values or not got.numel():
-        return None
-    if not (expected.is_floating_point() or expected.is_complex()):
-        wrong = compare_arrays(got.numpy(), expected.numpy()).mismatches  # a tie or a rounding can move a few
-        return f"differs from eager mode's in {wrong} of {got.numel()} elements" if wrong > got.numel() // 50 else None
-    tolerance = _TOLERANCES.get(expected.dtype) or _OTHER_TOLERANCE.get(expected.element_size(), 3e-2)
-    got, expected = (value.to(torch.complex128 if value.is_complex() else torch.float64) for value in (got, expected))
-    largest = float(expected.abs().nan_to_num(0, 0, 0).max())
-    found = compare_arrays(got.numpy(), expected.numpy(), 0, tolerance * max(largest, 1e-2), equal_nan=True)
-    if not found.mismatches:
-        return None
-    return f"differs from eager mode's by {found.stats.max_abs:.3g}, where that reaches {largest:.3g}"
-
-
-class _Trial:
-    def __init__(self, description: Description, model: Model, eager: _Eager, example: Example) -> None:
-        self._description, self._model, self._eager, self._example = description, model, eager, example
-        self._rules = description.manifest().inputs
-        self.sizes = description.example_sizes([tensor.shape for tensor in example.tensors])
-
-    def _inputs(self, sizes: Mapping[str, int]) -> Iterator[list[Any]]:
-        """The example cut down to these sizes; then with its integers zeroed, as they may index what was cut."""
-        shapes = ([evaluate(dim.size or 0, sizes) for dim in rule.dims] for rule in self._rules)
-        cut = [
-            tensor.detach()[tuple(map(slice, shape))]
-            for tensor, shape in zip(self._example.tensors, shapes, strict=True)
-        ]
-        yield cut
-        yield [
-            t if t.is_floating_point() or t.is_complex() or t.dtype == torch.bool else torch.zeros_like(t) for t in cut
-        ]
-
-    def run(self, changes: Mapping[str, int]) -> tuple[bool, str | None]:
-        """Whether eager mode takes these sizes, and if so how the package differs. The package may raise RunError."""
-        sizes = {**self.sizes, **changes}
-        for tensors in self._inputs(sizes) if self._description.allows(sizes) else ():
-            try:
-                expected = self._eager(tensors)
-            except Exception:  # it is the caller's code, and refuses in its own way
-                if not changes:
-                    raise
-                continue
-            got = _compiled(self._model, tensors, self._eager.state)
-            if got.keys() != expected.keys():
-                return True, "it has another number of outputs than eager mode"
-            for label in got:
-                if _difference(got[label], expected[label], True):
-                    is_random = _difference(self._eager(tensors)[label], expected[label], True) is not None
-                    if problem := _difference(got[label], expected[label], not is_random):
-                        return True, f"{label} {problem}"
-            return True, None
-        return False, None
-
-
-def _smallest(trial: _Trial, name: str, least: int, chosen: bool) -> int:
-    """chosen says whether the caller asked for the least, which must then work."""
-    for size in range(least, min(max(least, _COMPILED_FOR) + 1, trial.sizes[name])):
+    def run(self, calls: Sequence[Call], required: bool = False) -> Outcome:
+        """With required, an error of eager mode's is raised."""
         try:
-            takes, problem = trial.run({name: size})
+            expected = run_in_turn(self._programs, calls)
+        except Exception:  # it is the caller's code, and refuses in its own way
+            if required:
+                raise
+            return Outcome(False)
+        empty = any(not each.values.numel() for label, each in expected[0].items() if label.startswith("output"))
+        others = None
+        try:
+            for at, (got, wanted) in enumerate(zip(self._compiled(calls), expected, strict=True)):
+                where = f" in call {at + 1}, of {calls[at][0]}" * (len(calls) > 1)
+                if got.keys() != wanted.keys():
+                    return Outcome(True, f"it has another number of outputs than eager mode{where}")
+                for label, (values, random) in wanted.items():
+                    if random and got[label].dim() != values.dim():  # its sizes may be random too
+                        return Outcome(True, f"{label} has another rank than eager mode's{where}")
+                    if random or not difference(got[label], values):
+                        continue
+                    others = self._other_choices(calls) if others is None else others
+                    rivals = [each[at][label].values for each in others]
+                    if all(rival.shape == values.shape for rival in rivals) and (
+                        problem := difference(got[label], values, rivals)
+                    ):
+                        return Outcome(True, f"{label} {problem}{where}", empty)
         except RunError as error:
-            if size == 0:
-                continue
-            takes, problem = True, f"it fails: {error}"
-        if problem and (size >= _COMPILED_FOR or (chosen and size > 0)):
-            advice = (
-                f'. torch compiles as if no dynamic size were 0 or 1; give Dim("{name}", min=2)'
-                if size < _COMPILED_FOR
-                else ""
+            return Outcome(True, f"it fails: {error}", empty)
+        return Outcome(True, None, empty)
+
+    def check_examples(self) -> None:
+        """Each program in turn, and where there is state twice, so that a call reads what another wrote."""
+        examples = [(name, each.example.tensors) for name, each in self._programs.items()]
+        varied = [(name, each.example.varied()) for name, each in self._programs.items()]
+        rounds = [examples, *[examples * 2] * any(each.state for each in self._programs.values())]
+        if any(tensors for _, tensors in varied):
+            rounds.append([(name, tensors or self._programs[name].example.tensors) for name, tensors in varied])
+        for calls in rounds:
+            if problem := self.run(calls, calls is examples).problem:
+                raise RunError(f"the compiled model is wrong on the example: {problem}. {_WAY_OUT}")
+
+
+class Sizes:
+    """Leaves the true bounds of one program in its description."""
+
+    def __init__(self, comparison: Comparison, name: str, description: Description, eager: Eager) -> None:
+        self._comparison, self._name, self._description, self._example = comparison, name, description, eager.example
+        self._rules = description.manifest().inputs
+        self._sizes = description.example_sizes([tensor.shape for tensor in eager.example.tensors])
+
+    def _completed(self, fixed: Mapping[str, int]) -> dict[str, int] | None:
+        """Sizes for the other symbols that the guards allow: the example's, the smallest, or those with one changed."""
+        least = {name: max(bounds[0], 1) for name, bounds in self._description.bounds.items()}
+        lowest = {name: bounds[0] for name, bounds in self._description.bounds.items()}
+        for start in ({**sizes, **fixed} for sizes in (self._sizes, least, lowest)):
+            changes = (
+                {name: n} for name in start.keys() - fixed for n in range(self._sizes[name], lowest[name] - 1, -1)
             )
-            raise RunError(f"the compiled model is wrong with {name} = {size}: {problem}{advice}")
-        if problem and chosen:
-            warn(f"the compiled model would be wrong with {name} = 0, so it refuses that: {problem}")
-        if takes and not problem:
-            return size
-    return max(least, min(_COMPILED_FOR, trial.sizes[name]))
+            for change in itertools.chain([{}], changes):
+                if self._description.allows(sizes := start | change):
+                    return sizes
+        return None
 
+    def _run(self, sizes: Mapping[str, int]) -> Outcome:
+        """On the example, cut down; or with its integers zeroed, as they may index what was cut."""
+        for whole in filter(None, (self._example.varied(), self._example.tensors)):
+            shapes = ([evaluate(dim.size or 0, sizes) for dim in rule.dims] for rule in self._rules)
+            cut = [tensor[tuple(map(slice, shape))] for tensor, shape in zip(whole, shapes, strict=True)]
+            zeroed = [t if t.is_floating_point() or t.is_complex() or t.dtype == torch.bool else t * 0 for t in cut]
+            for tensors in cut, zeroed:
+                if (outcome := self._comparison.run([(self._name, tensors)])).taken:
+                    return outcome
+        return Outcome(False)
 
-def compare(description: Description, path: str, module: Any, example: Example) -> None:
-    """Raises RunError if the two differ. Leaves the true bounds in the description."""
-    declared = dict(description.bounds)
-    description.bounds |= {
-        name: (1, most)
-        for name, (least, most) in declared.items()
-        if name in description.unnamed and least == _COMPILED_FOR
-    }
-    try:
-        if any(isinstance(tensor, FakeTensor) for tensor in example.tensors):
-            raise UnsupportedError("its example has no values")
-        with Draft(path, description.fields()) as package:
-            (model,) = make_models(package, ["model"], Options(), _weights(module, package)).values()
-    except (UnsupportedError, DeviceError) as error:
-        warn(f"the package was not compared with eager mode, since it cannot run here: {error}")
-        description.bounds = {name: (max(least, 1), most) for name, (least, most) in declared.items()}
-        description.notes.append("it was not compared with eager mode; if it needs a size of 2, 1 goes out of bounds")
-        return
-    with model:
-        trial = _Trial(description, model, _Eager(module, example, description.state), example)
-        if problem := trial.run({})[1]:
-            raise RunError(f"the compiled model is wrong on the example: {problem}")
-        for name, (least, most) in list(description.bounds.items()):
-            description.bounds[name] = _smallest(trial, name, least, name not in description.unnamed), most
-        together = {name: max(least, 1) for name, (least, _) in description.bounds.items()}
-        if len(together) > 1 and (problem := trial.run(together)[1]):
-            raise RunError(f"the compiled model is wrong with the sizes {together}: {problem}")
+    def _smallest(self, name: str, least: int) -> int:
+        """A least that the caller asked for must work, if eager mode takes it. A Dim's is 0 unless it is given."""
+        chosen = name not in self._description.unnamed
+        for size in range(least, min(max(least, _COMPILED_FOR) + 1, self._sizes[name])):
+            sizes = self._completed({name: size})
+            taken, problem, empty = Outcome(False) if sizes is None else self._run(sizes)
+            if taken and not problem:
+                return size
+            if problem and (size >= _COMPILED_FOR or (chosen and not (size == 0 and empty))):
+                advice = f'torch compiles as if no dynamic size were 0 or 1; give Dim("{name}", min={size + 1})'
+                advice = advice if size < _COMPILED_FOR else _WAY_OUT
+                raise RunError(f"the compiled model is wrong with {name} = {size}: {problem}. {advice}")
+        return max(least, min(_COMPILED_FOR, self._sizes[name]))
 
-
-def _weights(module: Any, package: Draft) -> dict[str, Any] | None:
-    """The module's own, for a package that holds none."""
-    separate = package.parts("model").separate
-    lacking = separate.lacking if separate else ()
-    if isinstance(module, torch.export.ExportedProgram):
-        own = {**module.state_dict, **module.constants}
-    else:
-        own = dict([*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)])
-    if absent := [name for name in lacking if name not in own]:
-        raise UnsupportedError(f"it lacks {absent[:8]}")
-    return {name: own[name] for name in lacking} or None
+    def settle(self) -> None:
+        bounds = self._description.bounds
+        for name, (least, most) in list(bounds.items()):
+            bounds[name] = self._smallest(name, least), most
+        together = {name: max(least, 1) for name, (least, _) in bounds.items()}
+        if len(together) > 1 and self._description.allows(together) and (problem := self._run(together).problem):
+            raise RunError(f"the compiled model is wrong with the sizes {together}: {problem}. {_WAY_OUT}")

@@ -7,15 +7,18 @@ from typing import Any
 import sympy
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._sympy.value_ranges import bound_sympy
 
 from slimtensor._core.expressions import Expression, Operation, Size, evaluate, leaves, product, readable
-from slimtensor._core.native import warn
+from slimtensor._export.compiling import Compiled
+from slimtensor._export.draft import Draft
 from slimtensor._export.symbolic import NotExpressible, convert, linear
+from slimtensor._export.tracing import Traced
 from slimtensor._formats.pt2.weights import WeightSpec
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.manifest import NO_LIMIT, DimRule, InputRule, Manifest, OutputRule
-from slimtensor._runner.parts import Parts
+from slimtensor._runner.weights import FOLDED
 from slimtensor.errors import UnsupportedError
 
 _PLAIN = (type(None), bool, int, float, str)
@@ -34,15 +37,17 @@ class Description:
 
     def __init__(
         self,
-        program: Any,
-        graph: Any,
-        parts: Parts,
-        weights: Mapping[str, WeightSpec],
-        least_sizes: Mapping[str, int],
+        traced: Traced,
+        compiled: Compiled,
+        draft: Draft,
+        name: str,
         features: list[str],
+        keeps_tiny: bool,
+        aliases: Mapping[str, str],
     ) -> None:
+        program, graph, parts, weights = traced.program, compiled.graph, draft.parts(name), draft.specs_of(name)
         self._graph, self._env, self._features = graph, graph.sizevars.shape_env, features
-        self._base = parts.manifest
+        self._base, self._scales_weights = parts.manifest, compiled.scales_weights
         self.call_spec = _call_spec(program, parts.call_spec)
         self._inputs = list(graph.graph_inputs.items())
         if len(self._inputs) != len(self.call_spec.positions):
@@ -53,14 +58,19 @@ class Description:
             for name, spec in weights.items()
             if spec.own_name in self._mutated or self._base.written.get(spec.own_name)
         ]
-        self.tied = _tied(program, weights)
-        self.notes: list[str] = []
+        self._tied = _tied(program, weights)
+        self._tied |= {new: self._tied.get(own, own) for new, own in aliases.items() if own in {*weights, *self._tied}}
+        self._keeps_all = keeps_tiny and _keeps_all(program, weights)
+        self._unused = [n for n in _unused(program, self._keeps_all) if n not in weights and n not in self._tied]
+        self._unused += [new for new, own in aliases.items() if own in self._unused]
+        self.unchecked: list[str] = []  # what keeps the package from being as the caller asked
+        self._notes: list[str] = []
 
         self._names: dict[Any, str] = {}  # of torch's symbols
         self.symbols: dict[str, Expression] = {}
         self.bounds: dict[str, tuple[int, int | None]] = {}
         self.unnamed: set[str] = set()  # the sizes whose least is torch's 2, and not the caller's choice
-        self._find_symbols(program, least_sizes)
+        self._find_symbols(program, traced.least_sizes)
         self._guards = list(self._find_guards())
         _require_still_dynamic(program, self._simple)
 
@@ -90,7 +100,15 @@ class Description:
             least = _end(final.lower) or 0
             if least <= 2 and symbol in declared:  # torch reasons as if no size were 0 or 1
                 least = min(least, least_sizes.get(name, _end(declared[symbol].lower) or 0))
-            self.bounds[name] = least, _end(final.upper)
+            # One that the caller left to torch is tried from 1, also where its least only follows from those of others.
+            guards = [used for guard in self._env.guards if symbol in (used := self._simple(guard.expr).free_symbols)]
+            assumed = least == 2 or (least > 2 and guards and {symbol} not in guards)
+            self.bounds[name] = 1 if name in self.unnamed and assumed else least, _end(final.upper)
+            asked = declared.get(symbol) if name not in self.unnamed else None
+            if asked and (least > max(asked.lower, 2) or (_end(asked.upper) and final.upper < asked.upper)):
+                self.unchecked.append(
+                    f"Inductor compiled it only for {name} from {least} to {final.upper}; give its Dim those bounds"
+                )
         for index, (_, node) in enumerate(self._inputs):
             self._find_free_strides(index, node)
 
@@ -130,12 +148,22 @@ class Description:
         for guard in dict.fromkeys(self._simple(guard.expr) for guard in self._env.guards):
             if not guard.free_symbols or not guard.free_symbols <= self._names.keys() or self._always(guard):
                 continue
+            strides = {symbol for symbol in guard.free_symbols if self._names[symbol] not in self.bounds}
+            if strides and isinstance(guard, sympy.Ne):  # code for any stride suits one that leaves no gap too
+                continue
             text = _guard_text(guard.xreplace(readable_names))
             try:
                 yield convert(guard, self._names), text
             except NotExpressible:
-                self.notes.append(f"it assumes that {text}, which is not checked")
-                warn(f"the compiled model assumes that {text}, which slimtensor cannot check")
+                self.unchecked.append(f"it assumes that {text}, which slimtensor cannot check")
+
+    def leave_unchecked(self) -> None:
+        """The caller's bounds stand, but for a 0, which a Dim has unless it is given another."""
+        self.bounds = {name: (max(least, 1), most) for name, (least, most) in self.bounds.items()}
+        self._notes = [
+            *self.unchecked,
+            "it was not compared with eager mode; if it needs a size of 2, 1 goes out of bounds",
+        ]
 
     def _always(self, guard: Any) -> bool:
         try:
@@ -184,9 +212,13 @@ class Description:
             output_rules=list(map(self._output, self._graph.graph_outputs)),
             symbols=self.symbols,
             guards=self._guards,
-            tied=self.tied,
+            tied=self._tied,
+            unused=tuple(self._unused),
+            keeps_all_weights=self._keeps_all,
+            scales_weights=self._scales_weights,
+            int4_layout=self._base.int4_layout,
             cpu_features=self._features,
-            notes=self.notes,
+            notes=self._notes,
         )
         return manifest.named(self.call_spec)
 
@@ -234,6 +266,22 @@ def _tied(program: Any, weights: Mapping[str, WeightSpec]) -> dict[str, str]:
         name: next((other for other in names if other in weights), None) for names in groups.values() for name in names
     }
     return {name: other for name, other in kept.items() if other is not None and name not in weights}
+
+
+def _keeps_all(program: Any, weights: Mapping[str, WeightSpec]) -> bool:
+    """Whether a weight of the module that the library lacks is one that the model does not read."""
+    own = {**program.state_dict, **program.constants}
+    folded = any(FOLDED.fullmatch(name) for name in weights.keys() - own.keys())
+    return not folded and not any(map(is_traceable_wrapper_subclass, own.values()))
+
+
+def _unused(program: Any, keeps_all: bool) -> list[str]:
+    """The names that may be unused: all of them, or else those that no operator takes."""
+    read = {node.name for node in program.graph.nodes if node.op == "placeholder" and node.users}
+    used = {spec.target for spec in program.graph_signature.input_specs if spec.arg.name in read}
+    own = {**program.state_dict, **program.constants}
+    taken = {id(own[name]) for name in used & own.keys()}
+    return [name for name, value in own.items() if keeps_all or id(value) not in taken]
 
 
 def _require_still_dynamic(program: Any, simple: Any) -> None:

@@ -1,125 +1,130 @@
-"""Exports, compiles, records and compares."""
+"""Compiles, records and compares."""
 
 import contextlib
 import os
-import platform
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
-import torch._inductor.config
-import torch.fx.experimental._config
-from torch._inductor.cpu_vec_isa import valid_vec_isa_list
+from torch._inductor.package import package_aoti
 from torch._inductor.runtime.cache_dir_utils import cache_dir
-from torch._inductor.virtualized import V
-from torch.utils import _pytree as pytree
+from torch._subclasses import FakeTensor
 
 from slimtensor._core.native import warn
 from slimtensor._core.staging import staging
-from slimtensor._export.comparing import Example, compare
+from slimtensor._export.chance import calls_in, draws
+from slimtensor._export.comparing import Comparison, Sizes
+from slimtensor._export.compiling import compile_program, target
 from slimtensor._export.describing import Description
 from slimtensor._export.draft import Draft
+from slimtensor._export.eager import Eager
+from slimtensor._export.faithfulness import require_inference_mode, require_no_hidden_state
+from slimtensor._export.tracing import Traced
 from slimtensor._formats.pt2 import record
-from slimtensor.errors import InputError, UnsupportedError
+from slimtensor._runner.options import Options
+from slimtensor.errors import DeviceError, UnsupportedError
+from slimtensor.loading import make_models
 
-_VECTOR_BITS = {"x86-64": 1, "x86-64-v2": 1, "x86-64-v3": 256, "x86-64-v4": 512}  # 1 means no vector code
-
-
-def _program(module: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Any:
-    if args is not None and not isinstance(args, (tuple, list)):
-        raise InputError(f"args must be a tuple of example inputs, as (x,); got {type(args).__name__}")
-    if isinstance(module, torch.export.ExportedProgram):
-        if dynamic_shapes is not None:
-            raise InputError("an ExportedProgram has its dynamic shapes already; give them to torch.export.export")
-        if module.example_inputs is None:
-            module.example_inputs = tuple(args or ()), dict(kwargs or {})
-        return module
-    if not isinstance(module, torch.nn.Module):
-        raise InputError(f"export() takes a torch.nn.Module or an ExportedProgram, got {type(module).__name__}")
-    # Tracing may write to its inputs, and takes one tensor that is given twice for one input.
-    example = Example(tuple(args or ()), dict(kwargs or {}))
-    return torch.export.export(module, *example.with_tensors(example.copies()), dynamic_shapes=dynamic_shapes)
+# Weights that several programs share can be stored once only outside their libraries.
+_SHARING = {
+    "aot_inductor.package_constants_in_so": False,
+    "aot_inductor.package_constants_on_disk_format": "pickle_weights",
+}
 
 
-def _least_sizes(dynamic_shapes: Any) -> dict[str, int]:
-    """Of each named Dim. The program forgets a least of 1 for one that appears only in expressions."""
-    dims = (getattr(leaf, "root", leaf) for leaf in pytree.tree_leaves(dynamic_shapes))
-    return {dim.__name__: dim.min for dim in dims if isinstance(dim, torch.export.Dim)}
+class Settings(NamedTuple):
+    cpu: str
+    metadata: Mapping[str, str]
+    inductor_configs: Mapping[str, Any]
+    optimize: bool
+    check: bool
+    aliases: Mapping[str, str] = {}  # more names of weights, each with the module's own
 
 
-def _target(cpu: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Inductor's options for a processor, and the features to record beyond those that the package shows."""
-    if cpu != "native" and cpu not in _VECTOR_BITS:
-        raise InputError(f"cpu must be one of {[*_VECTOR_BITS, 'native']}, got {cpu!r}")
-    if taken := given.keys() & {"cpp.march", "cpp.simdlen"}:
-        raise InputError(f"give the processor as cpu=, and not as {' or '.join(sorted(taken))}")
-    if platform.machine() != "x86_64":
-        return {}, []
-    if cpu == "native":
-        levels = {"x86-64-v4": torch.cpu._is_avx512_supported(), "x86-64-v3": torch.cpu._is_avx2_supported()}
-        return {}, [level for level, has in levels.items() if has][:1]
-    if not hasattr(torch._inductor.config.cpp, "march"):
-        raise UnsupportedError(f'torch {torch.__version__} compiles only for this processor; give cpu="native"')
-    return {"cpp.march": cpu, "cpp.simdlen": _VECTOR_BITS[cpu]}, []
+def _unchecked(cause: object) -> UnsupportedError:
+    return UnsupportedError(f"the package cannot be compared with eager mode: {cause}. check=False writes it unchecked")
 
 
-@contextlib.contextmanager
-def _compiling(configs: dict[str, Any]) -> Iterator[list[Any]]:
-    """Gives the graphs that Inductor lowers, which alone know the layouts and the writes of the compiled code."""
-    graphs: list[Any] = []
-    theirs = configs.get("_pre_fusion_custom_pass")
-
-    def notice(nodes: list[Any]) -> list[Any]:
-        graphs.append(V.graph)
-        return list(theirs(nodes)) if theirs else nodes
-
-    configs["_pre_fusion_custom_pass"] = notice
-    valid_vec_isa_list()  # probed under link_libtorch=False, none works, and Inductor keeps that result on disk
-    # Where a size would only pick between two methods, this makes Inductor take the one that suits every size.
-    with torch.fx.experimental._config.patch(backed_size_oblivious=True), torch.no_grad():
-        yield graphs
+def _eager(traced: Traced) -> Eager:
+    """It is refused here if no package could be right."""
+    module, program, example, _ = traced
+    if any(isinstance(tensor, FakeTensor) for tensor in example.tensors):
+        raise _unchecked("its example has no values")
+    random = any(draws(node.target, node.args, node.kwargs) for node in calls_in(program))
+    eager = Eager(program.module(check_guards=False) if module is program else module, example, random=random)
+    require_inference_mode(module, program, eager)
+    if module is not program:
+        require_no_hidden_state(eager)
+    return eager
 
 
-def write_package(
-    module: Any,
-    args: Sequence[Any] | None,
-    kwargs: Mapping[str, Any] | None,
-    dynamic_shapes: Any,
-    path: str,
-    cpu: str,
-    metadata: Mapping[str, str],
-    given: Mapping[str, Any],
+def _lacking_weights(programs: Mapping[str, Traced], package: Draft) -> dict[str, Any] | None:
+    """The modules' own, for a package that holds none."""
+    found: dict[str, Any] = {}
+    for name, traced in programs.items():
+        own, separate = {**traced.program.state_dict, **traced.program.constants}, package.parts(name).separate
+        if absent := [weight for weight in (separate.lacking if separate else ()) if weight not in own]:
+            raise UnsupportedError(f"it lacks {absent[:8]}")
+        found |= {weight: own[weight] for weight in (separate.lacking if separate else ())}
+    return found or None
+
+
+def _compare(
+    path: str, programs: Mapping[str, Traced], descriptions: Mapping[str, Description], eagers: Mapping[str, Eager]
 ) -> None:
-    options, features = _target(cpu, given)
-    configs = {"cpp.dynamic_threads": True, **options, **given}
-    if torch.__version__ < "2.10":  # which takes a small buffer for a constant, even one that the model changes
-        configs["always_keep_tensor_constants"] = True
-    configs["aot_inductor.metadata"] = {**given.get("aot_inductor.metadata", {}), **metadata}
+    for description in descriptions.values():
+        if description.unchecked:
+            raise _unchecked(description.unchecked[0])
+    try:
+        with Draft(path, {name: each.fields() for name, each in descriptions.items()}) as package:
+            models = make_models(package, list(programs), Options(), _lacking_weights(programs, package))
+    except (UnsupportedError, DeviceError) as error:
+        raise _unchecked(error) from None
+    with contextlib.ExitStack() as stack:
+        for model in models.values():
+            stack.enter_context(model)
+        eagers = {name: eager._replace(state=descriptions[name].state) for name, eager in eagers.items()}
+        comparison = Comparison(models, eagers)
+        comparison.check_examples()
+        for name, description in descriptions.items():
+            Sizes(comparison, name, description, eagers[name]).settle()
+
+
+def write_package(programs: Mapping[str, Traced], path: str, settings: Settings) -> None:
+    given = settings.inductor_configs
+    options, features = target(settings.cpu, given)
+    configs = {"cpp.dynamic_threads": True, "always_keep_tensor_constants": True, **options}
+    configs |= {**(_SHARING if len(programs) > 1 else {}), **given}
+    configs["aot_inductor.metadata"] = {**given.get("aot_inductor.metadata", {}), **settings.metadata}
+    eagers = {name: _eager(traced) for name, traced in programs.items() if settings.check}
     folder = os.path.dirname(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
     with staging(folder) as staged:
-        program = _program(module, args, kwargs, dynamic_shapes)
-        own = program.example_inputs if args is None and kwargs is None else (tuple(args or ()), dict(kwargs or {}))
-        example = Example(own[0], own[1], program.call_spec.in_spec)
         staged = os.path.join(os.path.dirname(staged), os.path.basename(path))  # the name goes into the archive
-        with _compiling(configs) as graphs:
-            torch._inductor.aoti_compile_and_package(program, package_path=staged, inductor_configs=configs)
-        main = [graph for graph in graphs if not graph.is_const_graph and not hasattr(graph, "parent")]
-        if not main:
-            raise UnsupportedError(f"export() does not know torch {torch.__version__}; use aoti_compile_and_package")
+        compiled = {name: compile_program(each.program, configs, settings.optimize) for name, each in programs.items()}
+        package_aoti(staged, {name: each.files for name, each in compiled.items()})
+        keeps_tiny = bool(configs["always_keep_tensor_constants"])
         with Draft(staged) as draft:
-            library, parts = draft.model.library, draft.parts("model")
-            description = Description(
-                program, main[-1], parts, draft.model.specs, _least_sizes(dynamic_shapes), features
-            )
-        found = parts.manifest.metadata.get("AOTI_CPU_ISA", "")
-        if parts.manifest.device == "cpu" and found.startswith("INVALID") and configs.get("cpp.simdlen") != 1:
+            libraries = {name: draft.library_of(name) for name in programs}
+            descriptions = {
+                name: Description(traced, compiled[name], draft, name, features, keeps_tiny, settings.aliases)
+                for name, traced in programs.items()
+            }
+            stock = draft.parts(next(iter(programs))).manifest
+        scalar = stock.metadata.get("AOTI_CPU_ISA", "").startswith("INVALID")
+        if stock.device == "cpu" and scalar and configs.get("cpp.simdlen") != 1:
             warn(
-                f"Inductor could not use the vector instructions of cpu={cpu!r}, so the package's kernels are slow. "
-                f"If this processor has them, an export with link_libtorch=False spoilt {cache_dir()}; delete that"
+                f"Inductor could not use the vector instructions of cpu={settings.cpu!r}, so the package's kernels are "
+                f"slow. If the processor has them, an export with link_libtorch=False spoilt {cache_dir()}; delete that"
             )
-        compare(description, staged, module, example)
+        if settings.check:
+            with torch.no_grad():
+                _compare(staged, programs, descriptions, eagers)
+        else:
+            for description in descriptions.values():
+                description.leave_unchecked()
         with zipfile.ZipFile(staged, "a") as archive:
-            archive.writestr(record.entry_of(library), record.write(library, description.fields()))
+            fields = {libraries[name]: each.fields() for name, each in descriptions.items()}
+            archive.writestr(record.entry_of(next(iter(fields))), record.write(fields))
         os.replace(staged, path)

@@ -1,5 +1,6 @@
 """Maps a Python call to the flat tensors that a compiled library takes."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from slimtensor._core.pytree import Tree, flat_tuple
 from slimtensor._runner.interop import is_array
 from slimtensor.errors import InputError
 
+_LEFT_OUT = object()
 _BAKED_TYPES = (type(None), bool, int, float, str)
 
 
@@ -76,41 +78,69 @@ class CallSpec:
     def tensors(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
         if len(args) == self._plain and not kwargs:
             return args
-        if self.parameters and (kwargs or len(args) > len(self.parameters)):
-            args, kwargs = self._as_at_export(args, kwargs)
-        if len(args) != len(self.args.children) or kwargs.keys() != set(self.kwargs.keys):
-            listed = f" ({', '.join(self.parameters)})" if self.parameters else ""
-            raise InputError(
-                f"{name} takes {len(self.args.children)} positional arguments{listed} and the keywords "
-                f"{list(self.kwargs.keys)}, as at export; got {len(args)} and {list(kwargs)}"
-            )
-        leaves = [*self.args.flatten(args, f"args of {name}"), *self.kwargs.flatten(kwargs, f"kwargs of {name}")]
-        return leaves if self._all_tensors else self._without_constants(name, leaves)
-
-    def _as_at_export(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        rest = self.parameters[len(args) :]
-        if not all(name in kwargs for name in rest):
-            return args, kwargs
-        return (*args, *(kwargs[name] for name in rest)), {key: kwargs[key] for key in kwargs if key not in rest}
-
-    def _without_constants(self, name: str, leaves: list[Any]) -> list[Any]:
-        def likeness(start: int) -> tuple[int, bool]:
-            chosen = [leaves[start + position] for position in self.positions]
+        if self._all_tensors:
+            return self._leaves_of(name, args, kwargs, set(self.positions))
+        attempts, refusal = [], None
+        for start in self._starts():
+            tensors = {start + position for position in self.positions}
+            try:
+                leaves = self._leaves_of(name, args, kwargs, tensors)
+            except InputError as error:
+                refusal = refusal or error
+                continue
+            chosen = [leaves[index] for index in sorted(tensors)]
             score = sum(3 if is_array(leaf) else isinstance(leaf, (list, tuple, np.generic)) for leaf in chosen)
-            return score, self.most_before is None or start <= self.most_before
-
-        start, *others = sorted(self._starts(), key=likeness, reverse=True)
-        tensors = {start + position for position in self.positions}
-        for index, leaf in enumerate(leaves):
-            if index not in tensors and is_array(leaf):
-                raise InputError(f"argument {index} of {name} was not a tensor at export, and its value is baked in")
-            if index in self.constants and not _same(leaf, self.constants[index]):
-                raise InputError(f"argument {index} of {name} is baked in as {self.constants[index]!r}, got {leaf!r}")
-        if others and likeness(others[0]) == likeness(start):
+            attempts.append(((score, self.most_before is None or start <= self.most_before), chosen, leaves, tensors))
+        if not attempts:
+            raise refusal or InputError(f"{name} takes no such arguments")
+        (likeness, chosen, leaves, tensors), *others = sorted(attempts, key=lambda each: each[0], reverse=True)
+        for index in (index for index, leaf in enumerate(leaves) if index not in tensors and is_array(leaf)):
+            raise InputError(f"argument {index} of {name} was not a tensor at export, and its value is baked in")
+        if any(each[0] == likeness and list(map(id, each[1])) != list(map(id, chosen)) for each in others):
             raise InputError(
                 f"{name} does not record which of its arguments are tensors; pass those as arrays, and the rest not"
             )
-        return [leaves[index] for index in sorted(tensors)]
+        for index, leaf in enumerate(leaves):
+            if index not in tensors and leaf is not _LEFT_OUT:
+                self._check_baked(name, index, leaf)
+        return chosen
+
+    def _leaves_of(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], tensors: set[int]) -> list[Any]:
+        """An argument that has none of the leaves in `tensors` may be left out."""
+        trees = [*self.args.children, *self.kwargs.children]
+        ends = list(itertools.accumulate(tree.count_leaves() for tree in trees))
+        baked = [tensors.isdisjoint(range(start, end)) for start, end in zip([0, *ends], ends, strict=False)]
+        count, keys = (
+            len(self.args.children),
+            [*(self.parameters or [""] * len(self.args.children)), *self.kwargs.keys],
+        )
+        named = {keys.index(key): value for key, value in kwargs.items() if key in keys}
+        places = [at for at in range(count) if at not in named]
+        if not all(baked[at] for at in places[len(args) :]):
+            places = [at for at in places if not baked[at]]
+        given = dict(zip(places, args, strict=False)) | named
+        if len(given) != len(args) + len(kwargs) or not all(at in given or baked[at] for at in range(len(trees))):
+            listed = f" ({', '.join(self.parameters)})" if self.parameters else ""
+            raise InputError(
+                f"{name} takes {count} positional arguments{listed} and the keywords "
+                f"{list(self.kwargs.keys)}, as at export; got {len(args)} and {list(kwargs)}"
+            )
+        paths = [*(f"args of {name}[{at}]" for at in range(count)), *(f"kwargs of {name}[{k!r}]" for k in keys[count:])]
+        return [
+            leaf
+            for at, (tree, path) in enumerate(zip(trees, paths, strict=True))
+            for leaf in (tree.flatten(given[at], path) if at in given else [_LEFT_OUT] * tree.count_leaves())
+        ]
+
+    def _check_baked(self, name: str, index: int, value: object) -> None:
+        if index in self.constants:
+            if not _same(value, self.constants[index]):
+                raise InputError(f"argument {index} of {name} is baked in as {self.constants[index]!r}, got {value!r}")
+        elif value is not None:
+            raise InputError(
+                f"argument {index} of {name} is baked in, with a value that the package does not record, so {value!r} "
+                "cannot be checked. Leave it out or pass None; or use slimtensor.export(), which records it"
+            )
 
     def nest(self, outputs: list[Any]) -> Any:
         return tuple(outputs) if self._flat_results else self.results.build(iter(outputs))

@@ -13,6 +13,7 @@ from slimtensor._core import dtypes
 from slimtensor._core.expressions import Expression, Size, from_postfix, leaves, postfix, readable
 from slimtensor._core.native import CData, check, ffi, lib, text_of
 from slimtensor._runner.call_spec import CallSpec
+from slimtensor._runner.options import Bounds
 from slimtensor.signature import Dim, InputSpec, OutputSpec
 
 VERSION = 3
@@ -34,6 +35,8 @@ class DimRule(NamedTuple):
     highest: int | None = None
     among: tuple[Expression, ...] = ()  # for a size that is not known: those of which it must be one
     stride_guessed: bool = False
+    untried_below: int = 0  # a smaller size is accepted once a call has shown that it stays in bounds
+    exact: bool = False  # the user chose its bounds, or export() found them
 
     @property
     def label(self) -> str:
@@ -65,6 +68,8 @@ class InputRule(NamedTuple):
             yield f"dim {dim.label} {dim.lowest} {highest} {size} {postfix(dim.stride, symbols)}"
             yield from (f"may-be {postfix(choice, symbols)}" for choice in dim.among)
             yield from ["guessed-stride"] * dim.stride_guessed
+            yield from [f"untried-below {dim.untried_below}"] * bool(dim.untried_below)
+            yield from ["exact-bounds"] * dim.exact
 
 
 class OutputRule(NamedTuple):
@@ -92,11 +97,15 @@ class Manifest(NamedTuple):
     teams: dict[str, int]  # the most threads that some kernels have room for
     tied: dict[str, str]  # other names of weights, each with the one that the library has
     metadata: dict[str, str]
-    doubts: list[str]  # to warn of at each load
+    doubts: list[str]  # sizes that cannot be checked, for which a load needs the caller's bounds
     notes: list[str]  # for inspect
     gpu: str = ""  # what its kernels were compiled for, such as sm_80
     checks_itself: bool = False  # its own checks are needed: only they know which dynamic sizes must agree
     calls: tuple[str, ...] = ()  # whole lines, for the proxy executor
+    keeps_all_weights: bool = False  # none was baked into the code
+    scales_weights: bool = False  # its only products of float32 weights and vectors are the weights of convolutions
+    int4_layout: str = ""  # the instruction set for which libtorch packed its int4 weights
+    unused: tuple[str, ...] = ()  # weights of the module that the model does not read
 
     @staticmethod
     def empty(name: str, device: str) -> "Manifest":
@@ -113,8 +122,14 @@ class Manifest(NamedTuple):
         )
 
     def has_size(self, name: str) -> bool:
-        dims = (dim for rule in self.inputs for dim in rule.dims if not isinstance(dim.size, (int, type(None))))
-        return name in self.symbols or any(dim.label == name for dim in dims)
+        """Whether a bound may have this name."""
+        names = set(self.symbols)
+        for at, rule in enumerate(self.inputs):
+            for axis, dim in enumerate(rule.dims):
+                if not isinstance(dim.size, int):
+                    names |= {f"{key}[{n}]" for key in (at, rule.name) for n in (axis, axis - len(rule.dims))}
+                    names |= {dim.label} - {"?"}
+        return name in names
 
     def lines(self) -> Iterator[str]:
         """Without the first, which gives the version."""
@@ -123,6 +138,10 @@ class Manifest(NamedTuple):
         yield from (f"cpu-feature {feature}" for feature in self.cpu_features)
         yield from [f"gpu {self.gpu}"] if self.gpu else []
         yield from ["checks-itself"] * self.checks_itself
+        yield from ["keeps-all-weights"] * self.keeps_all_weights
+        yield from ["scales-weights"] * self.scales_weights
+        yield from [f"int4-layout {_one_line(self.int4_layout)}"] * bool(self.int4_layout)
+        yield from (f"unused {_quoted(name)}" for name in self.unused)
         for symbol, value in self.symbols.items():
             source = next((leaf.input for leaf in leaves(value) if isinstance(leaf, Size)), 0)
             yield f"symbol {symbol} {source} {postfix(value, symbols)}"
@@ -143,8 +162,8 @@ class Manifest(NamedTuple):
         return "\n".join([f"slimtensor-manifest {VERSION}", *self.lines(), ""])
 
     @staticmethod
-    def read(text: str) -> "Manifest":
-        return Manifest.described(describe(manifest=text))
+    def read(text: str, bounds: Bounds | None = None) -> "Manifest":
+        return Manifest.described(describe(bounds, manifest=text))
 
     @staticmethod
     def described(fields: Mapping[str, Any]) -> "Manifest":
@@ -170,7 +189,7 @@ class Manifest(NamedTuple):
                 OutputRule(n or None, dtype or None, tuple(sizes)) for n, dtype, sizes in fields["output_rules"]
             ],
             "guards": [(value(holds), text) for holds, text in fields["guards"]],
-            "calls": tuple(fields["calls"]),
+            **{key: tuple(fields[key]) for key in ("calls", "unused")},
             **{key: dict(fields[key]) for key in ("written", "teams", "tied", "metadata")},
         }
         return Manifest._make(converted.get(key, fields[key]) for key in Manifest._fields)
@@ -181,9 +200,19 @@ def collect_name(names: CData, name: CData) -> None:
     ffi.from_handle(names).append(text_of(name))
 
 
-def describe(**source: str) -> Any:
+def native_bounds(bounds: Bounds) -> list[tuple[CData, int, int]]:
+    """The fields of a SlimBound for each."""
+    return [
+        (ffi.new("char[]", os.fsencode(name)), least, NO_LIMIT if most is None else most)
+        for name, (least, most) in bounds.items()
+    ]
+
+
+def describe(bounds: Bounds | None = None, **source: str) -> Any:
     """What the runner reads in the text of a `manifest`, or in that of a `folder`."""
-    texts = {key: ffi.new("char[]", os.fsencode(text)) for key, text in source.items()}
-    given, found = ffi.new("SlimModelSource*", {"struct_size": ffi.sizeof("SlimModelSource"), **texts}), list[str]()
+    fields = {key: ffi.new("char[]", os.fsencode(text)) for key, text in source.items()}
+    listed = native_bounds(bounds or {})
+    fields |= {"bounds": ffi.new("SlimBound[]", listed), "num_bounds": len(listed)}
+    given, found = ffi.new("SlimModelSource*", {"struct_size": ffi.sizeof("SlimModelSource"), **fields}), list[str]()
     check(lib.slim_model_describe(given, lib.collect_name, ffi.new_handle(found)))
     return json.loads(found[0])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from slimtensor.errors import InputError
 
-Bounds = Mapping[str, tuple[int, int | None]]
+Bounds = Mapping[Any, tuple[int, int | None]]  # by a size's name, or by (input, axis)
 PRECISIONS = ("bfloat16", "int8", "int4")
 _MOST_INSTANCES = 1024
 
@@ -17,9 +17,12 @@ class Options(NamedTuple):
     bounds: Bounds = {}
     precision: str | None = None
     cuda_graphs: bool = False
+    keep_float: tuple[str, ...] = ()
 
     @staticmethod
-    def checked(device: object, instances: Any, bounds: Any, precision: Any, cuda_graphs: Any) -> "Options":
+    def checked(
+        device: object, instances: Any, bounds: Any, precision: Any, cuda_graphs: Any, keep_float: Any
+    ) -> "Options":
         instances = 1 if instances is None else instances
         if not isinstance(instances, int) or not 1 <= instances <= _MOST_INSTANCES:
             raise InputError(f"instances must be an integer from 1 to {_MOST_INSTANCES}, got {instances!r}")
@@ -27,19 +30,28 @@ class Options(NamedTuple):
             raise InputError(f"precision must be one of {PRECISIONS} or None, got {precision!r}")
         if cuda_graphs not in (False, True):
             raise InputError(f"cuda_graphs must be True or False, got {cuda_graphs!r}")
-        return Options(
-            None if device is None else str(device), instances, _bounds(bounds), precision, bool(cuda_graphs)
-        )
+        patterns = [keep_float] if isinstance(keep_float, str) else keep_float
+        if not isinstance(patterns, (list, tuple, set)) or not all(
+            isinstance(p, str) and p.isprintable() for p in patterns
+        ):
+            raise InputError(f'keep_float must be patterns of weight names, as ["head.*"]; got {keep_float!r}')
+        device = None if device is None else str(device)
+        return Options(device, instances, _bounds(bounds), precision, bool(cuda_graphs), tuple(patterns))
 
 
 def _bounds(given: Any) -> Bounds:
     try:
         bounds = {
-            str(name): (operator.index(least), None if most is None else operator.index(most))
+            "{}[{:d}]".format(*name) if isinstance(name, tuple) else str(name): (
+                operator.index(least),
+                None if most is None else operator.index(most),
+            )
             for name, (least, most) in ({} if given is None else given).items()
         }
         if all(0 <= size < 1 << 63 for pair in bounds.values() for size in pair if size is not None):
             return bounds
-    except (TypeError, ValueError, AttributeError):
+    except (TypeError, ValueError, AttributeError, IndexError):
         pass
-    raise InputError(f'bounds must be as {{"batch": (1, 64), "past": (0, None)}}, with sizes from 0 up; got {given!r}')
+    raise InputError(
+        f'bounds must be as {{"batch": (1, 64), ("ids", 1): (0, None)}}, with sizes from 0 up; got {given!r}'
+    )

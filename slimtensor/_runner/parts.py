@@ -56,6 +56,8 @@ class Library(NamedTuple):
     separate: Separate | None = None
     shares_by_name: bool = False  # weights of one name in several of the source's libraries are one
     multiplied: Callable[[], Sequence[Multiplied]] = tuple
+    # For each weight, which of "product" and "convolution" take it. None if that is not known.
+    operands: Callable[[], Mapping[str, set[str]] | None] = lambda: None
 
 
 class InFolder(NamedTuple):
@@ -82,6 +84,10 @@ class Parts(NamedTuple):
         """For one that is known to be a Library."""
         assert isinstance(self.body, Library)
         return self.body
+
+    @property
+    def lists_weights(self) -> bool:
+        return self.weights is not tuple
 
     @property
     def separate(self) -> Separate | None:

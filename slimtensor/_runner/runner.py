@@ -11,7 +11,7 @@ from slimtensor import cuda
 from slimtensor._core import devices, dtypes
 from slimtensor._core.dtypes import Array
 from slimtensor._core.native import CData, check, ffi, glue, lib, result_of
-from slimtensor._runner.manifest import NO_LIMIT, Manifest
+from slimtensor._runner.manifest import NO_LIMIT, Manifest, native_bounds
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import InFolder, Parts, SeparateWeight, WeightInfo
 from slimtensor._runner.weights import tensors_of
@@ -34,6 +34,9 @@ class Runnable(Protocol):
 
     def cloned(self, runners: Sequence[Runner], copies: dict[int, Tensor]) -> Runnable:
         """The same around clones of its runners. copies has those made so far of shared state, by the original's id."""
+
+    def own_state(self) -> Mapping[int, Tensor]:
+        """That which is outside its runners."""
 
     def reset_own_state(self) -> None: ...
     def close(self) -> None: ...
@@ -68,9 +71,7 @@ def describe_source(
 ) -> Source:
     body, tensors = parts.body, _named({weight.name: weight.values.handle for weight in weights})
     files = _named({} if isinstance(body, InFolder) else parts.library.cubins)
-    bounds = [
-        (_text(name), least, NO_LIMIT if most is None else most) for name, (least, most) in options.bounds.items()
-    ]
+    bounds, patterns = native_bounds(options.bounds), list(map(_text, options.keep_float))
     fields = {
         "struct_size": ffi.sizeof("SlimModelSource"),
         "instances": options.instances,
@@ -88,6 +89,8 @@ def describe_source(
         "cuda_graphs": options.cuda_graphs,
         "share_with": ffi.new("SlimModel*[]", [runner.model for runner in share_with]),
         "num_share_with": len(share_with),
+        "keep_float": ffi.new("const char*[]", patterns),
+        "num_keep_float": len(patterns),
     }
     if isinstance(body, InFolder):
         calls = _text("".join(f"{line}\n" for line in body.calls))
@@ -96,7 +99,7 @@ def describe_source(
         library = parts.library
         fields |= {"library": library.code, "blob": library.blob or (0, 0, 0), "manifest": _text(parts.manifest.text())}
         fields["crc"] = ffi.NULL if library.crc is None else ffi.new("uint32_t*", library.crc)
-    return Source(ffi.new("SlimModelSource*", fields), (fields, files, tensors, bounds))
+    return Source(ffi.new("SlimModelSource*", fields), (fields, files, tensors, bounds, patterns))
 
 
 class Runner:
@@ -144,6 +147,12 @@ class Runner:
     def read_weight(self, name: str) -> Tensor:
         return Tensor.from_handle(result_of("AtenTensorHandle", lib.slim_model_read_weight, self.model, name.encode()))
 
+    def stored_weight(self, name: str) -> tuple[int, Tensor]:
+        """Its offset in the library or the blob, or -1; and its bytes."""
+        offset = ffi.new("int64_t*")
+        handle = result_of("AtenTensorHandle", lib.slim_model_stored_weight, self.model, name.encode(), offset)
+        return offset[0], Tensor.from_handle(handle)
+
     def keep_state(self) -> None:
         check(lib.slim_model_keep_state(self.model))
 
@@ -161,6 +170,9 @@ class Runner:
 
     def cloned(self, runners: Sequence[Runner], copies: dict[int, Tensor]) -> Runner:
         return runners[0]
+
+    def own_state(self) -> Mapping[int, Tensor]:
+        return {}
 
     def reset_own_state(self) -> None:
         pass
@@ -189,5 +201,5 @@ def reset_runners(runners: Sequence[Runner]) -> None:
 
 
 def tensors_for(runners: Sequence[Runner], source: object, label: str) -> dict[str, Tensor]:
-    known = {weight.name: weight for runner in runners for weight, _ in runner.weights()}
-    return tensors_of(source, known, {k: v for runner in runners for k, v in runner.manifest.tied.items()}, label)
+    known = [weight for runner in runners for weight, _ in runner.weights()]
+    return tensors_of(source, known, [runner.manifest for runner in runners], label)

@@ -1,14 +1,16 @@
 """The weights that a user gives, and those that a model has."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from slimtensor._core import dtypes, files, safetensors
 from slimtensor._core.dtypes import Array
-from slimtensor._core.native import warn
+from slimtensor._core.native import lib, result_of
+from slimtensor._runner.manifest import Manifest
 from slimtensor._runner.parts import WeightInfo
 from slimtensor.errors import InputError
 from slimtensor.tensor import Tensor, asarray
@@ -17,30 +19,34 @@ Path = str | os.PathLike[str]
 WeightSource = Mapping[str, Any] | Path | Sequence[Path]
 _SCALES = ("_scale_inv", "_scale")  # after a weight's name; both multiply it
 _USUAL_BLOCK = 128
+_MOST_BAKED = 8
+FOLDED = re.compile(r"(_frozen_param|constant)\d+(_\d+)?")  # Inductor's names for what it computed from weights
+Shapes = Mapping[str, tuple[int, ...]]
 
 
-def tensors_of(source: Any, known: Mapping[str, WeightInfo], tied: Mapping[str, str], model: str) -> dict[str, Tensor]:
-    """By the names that the model keeps.
+def tensors_of(
+    source: Any, held: Iterable[WeightInfo], manifests: Sequence[Manifest], model: str, mapped: bool = False
+) -> dict[str, Tensor]:
+    """By the names that the models keep. Each that is given takes effect, or cannot matter, or is an error.
 
-    A mapping may have only known names. A file may have others, as a whole checkpoint does, with a warning.
+    With mapped, a load may go on reading the files.
     """
-    arrays = dict(source) if isinstance(source, Mapping) else _read_files(source)
+    arrays = dict(source) if isinstance(source, Mapping) else _read_files(source, mapped)
+    known, tied = {weight.name: weight for weight in held}, {k: v for each in manifests for k, v in each.tied.items()}
     weights = {**known, **{other: known[kept] for other, kept in tied.items() if kept in known}}
     if not isinstance(source, Mapping):
         _widen_float8(arrays, weights, model)
-    if unknown := [name for name in arrays if name not in weights]:
+    unused = {name for each in manifests for name in each.unused}
+    if unknown := {
+        name: tuple(np.shape(arrays[name])) for name in arrays if name not in weights and name not in unused
+    }:
         given = {tied.get(name, name) for name in arrays}
         unset = [weight for name, weight in known.items() if name not in given]
-        problem = (
-            f"{model} has no weight named {', '.join(map(repr, unknown[:8]))}{' and more' * (len(unknown) > 8)} "
-            f"(Inductor leaves out unused weights, and bakes in tiny ones); it has {list(known)[:8]}"
-        )
-        if mismatch := _prefix_mismatch(unknown, [weight.name for weight in unset]):
-            raise InputError(f"{problem}. {mismatch}")
-        if isinstance(source, Mapping) or len(unknown) == len(arrays):
-            raise InputError(problem)
-        _refuse_stale_ties({name: arrays[name].shape for name in unknown}, unset, model)
-        warn(problem)
+        exact = all(each.keeps_all_weights for each in manifests)
+        cause = _prefix_mismatch(list(unknown), [weight.name for weight in unset])
+        cause = cause or _other_names(unknown, len(arrays), unset, isinstance(source, Mapping), exact)
+        if cause := cause or (None if exact else _compiled_away(unknown, known) or _stale_tie(unknown, unset)):
+            raise InputError(f"{model} has no weight named {_some(unknown)}; it has {_some(known) or 'none'}. {cause}")
     tensors: dict[str, Tensor] = {}
     first: dict[str, str] = {}
     for name in filter(weights.__contains__, arrays):
@@ -57,6 +63,42 @@ def tensors_of(source: Any, known: Mapping[str, WeightInfo], tied: Mapping[str, 
     return tensors
 
 
+def _some(names: Iterable[Any]) -> str:
+    listed = list(names)
+    return ", ".join(map(repr, listed[:8])) + " and more" * (len(listed) > 8)
+
+
+def _other_names(unknown: Shapes, given: int, unset: Sequence[WeightInfo], mapping: bool, exact: bool) -> str | None:
+    """Names that may stand for weights which are left as they were. A mapping is the caller's own choice of names."""
+    shapes = set(unknown.values())
+    wanted = [w for w in unset if w.parameter or (w.shape in shapes and (mapping or w.dtype.startswith("float")))]
+    if len(unknown) == given or (mapping and exact) or (wanted and (mapping or exact or 2 * len(unknown) > given)):
+        return "The weights that were given have other names than the model's; rename them, or leave them out"
+    return None
+
+
+def _compiled_away(unknown: Shapes, known: Mapping[str, WeightInfo]) -> str | None:
+    """Inductor bakes a number, or a vector of up to 8, into the code, unless it was told to keep them all."""
+
+    def is_tiny(shape: tuple[int, ...]) -> bool:
+        return len(shape) < 2 and sum(shape) <= _MOST_BAKED
+
+    folded = any(isinstance(name, str) and FOLDED.fullmatch(name) for name in known)
+    keeps_tiny = any(w.parameter and is_tiny(w.shape) and "complex" not in w.dtype for w in known.values())
+    lost = [
+        name
+        for name, shape in unknown.items()
+        if (folded or (is_tiny(shape) and not keeps_tiny)) and not str(name).endswith("num_batches_tracked")
+    ]
+    if not lost:
+        return None
+    return (
+        f"Inductor may have {'folded' if folded else 'baked'} {_some(lost)} into the model, where no new value "
+        "can reach. Leave out what has not changed, or export the model with slimtensor.export()"
+        f"{' and no freezing' * folded}, which keeps every weight"
+    )
+
+
 def _prefix_mismatch(unknown: Sequence[str], unset: Sequence[str]) -> str | None:
     """Where most of the names that are not known would be with another start."""
     for longer, shorter, advice in (unknown, unset, "remove it from"), (unset, unknown, "add it to"):
@@ -70,16 +112,16 @@ def _prefix_mismatch(unknown: Sequence[str], unset: Sequence[str]) -> str | None
     return None
 
 
-def _refuse_stale_ties(unknown: Mapping[str, tuple[int, ...]], unset: Sequence[WeightInfo], model: str) -> None:
+def _stale_tie(unknown: Shapes, unset: Sequence[WeightInfo]) -> str | None:
     """A stock package keeps a tied weight under one of its names, and a checkpoint may have only the other."""
     by_shape = {shape: name for name, shape in reversed(list(unknown.items()))}
-    for weight in unset:
-        if weight.parameter and weight.shape in by_shape:
-            raise InputError(
-                f"the checkpoint leaves {weight.name!r} of {model} unset, and has {by_shape[weight.shape]!r} of that "
-                "shape, which the model does not know. If they are tied, give the weights as a mapping with that one "
-                "renamed, or use slimtensor.export(), which records both names"
-            )
+    if weight := next((weight for weight in unset if weight.parameter and weight.shape in by_shape), None):
+        return (
+            f"The checkpoint leaves {weight.name!r} unset, and has {by_shape[weight.shape]!r} of that shape. If they "
+            "are one weight, give a mapping with it renamed, or use slimtensor.export(), which records both names of "
+            "a tied weight"
+        )
+    return None
 
 
 def _widen_float8(arrays: dict[str, Array], weights: Mapping[str, WeightInfo], model: str) -> None:
@@ -106,13 +148,18 @@ def _spread(scales: Array, shape: tuple[int, ...], where: str) -> Array:
     return scales
 
 
-def _read_files(source: Any) -> dict[str, Array]:
+def _mapped(file: BinaryIO) -> Array:
+    whole = file.fileno(), 0, os.fstat(file.fileno()).st_size
+    return Tensor.from_handle(result_of("AtenTensorHandle", lib.slim_map_file, whole)).numpy()
+
+
+def _read_files(source: Any, mapped: bool) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for given in source if isinstance(source, (list, tuple)) else [source]:
         if (path := files.path_of(given)) is None:
             raise InputError(f"weights must be a mapping or paths of .safetensors files, got {type(given).__name__}")
         for shard in safetensors.shards_of(path):
-            found = safetensors.read(shard)
+            found = safetensors.read(shard, _mapped if mapped else None)
             if repeated := sorted(found.keys() & arrays.keys()):
                 raise InputError(f"{shard} has weights that an earlier file has too: {repeated[:8]}")
             arrays |= found

@@ -263,6 +263,10 @@ class Method:
         clone._open(runners, first)
         return clone
 
+    def own_state(self) -> dict[int, Tensor]:
+        self._require_open()
+        return {index: self._kept[index] for index in self._initial}
+
     def reset_own_state(self) -> None:
         self._require_open()
         if any(map(mapping.has_changed, self._plan.data)):

@@ -1,12 +1,10 @@
 """One map of keys over the named data of several files."""
 
 import re
-import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from slimtensor._core import files
-from slimtensor._core.native import warn
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.pte import mapping
 from slimtensor.pte.buffers import FreeableBuffer
@@ -27,13 +25,12 @@ class _Item:
         self.entry, self.origin, self.device = entry, origin, device
         self.data = mapping.as_bytes(entry.data)
         self._copies: dict[str, Tensor] = {}
-        self._lock = threading.Lock()
 
     def copy_on(self, device: str) -> Tensor:
-        with self._lock:
-            if device not in self._copies:
-                self._copies[device] = copy_to(self.data, device)
-            return self._copies[device]
+        """With no lock, which a fork could leave held: of two threads' copies, both get the first."""
+        if device not in self._copies:
+            self._copies.setdefault(device, copy_to(self.data, device))
+        return self._copies[device]
 
 
 def copy_to(data: memoryview, device: str) -> Tensor:
@@ -141,9 +138,9 @@ class NamedDataMap:
             # Nothing ties a key that is only a weight's name to this program.
             found = {self._items[key].origin for key in missing if key in self and not _HASH.match(key)}
             for origin in sorted(found - {own.name, *_USUAL_NAMES}):
-                warn(
-                    f"{own.name} is missing, so the weights of {Path(path).name} are taken from {origin}, which has "
-                    "the same names but may be another program's; give its own file as weights="
+                raise InputError(
+                    f"{own.name} is missing. {origin} has weights of the same names, but may be another program's; "
+                    f"give the file of {Path(path).name} as weights= or --weights"
                 )
 
 

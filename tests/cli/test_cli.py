@@ -121,8 +121,8 @@ def test_names_decide_the_order_of_arrays():
     for names, expected in (["mask", "ids"], [0, 1]), ([None, "mask"], [1, 0]):
         model = types.SimpleNamespace(inputs=[types.SimpleNamespace(name=name) for name in names])
         assert np.ravel(inputs_for(model, [named])).tolist() == expected
-    with pytest.warns(match="in the order ids, mask"):
-        assert np.ravel(named.in_order()).tolist() == [1, 0]
+    with pytest.raises(st.InputError, match="keeps no order among its arrays ids, mask"):
+        named.in_order()
     arrays.write("out", {"x": np.array([1.5], ml_dtypes.bfloat16)})
     assert_close(arrays.read("out")["x"], np.float32([1.5]), 0)
 

@@ -186,3 +186,30 @@ def test_bad_arguments(change, message):
     }
     with pytest.raises(st.InputError, match=message):
         call("cpu_convolution", *(good | change).values())
+
+
+def convolve_3x3(x, weight):
+    return call("cpu_convolution", x, weight, None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1)
+
+
+@pytest.mark.parametrize("masked", [slice(None), slice(5, 6)], ids=["all", "one"])
+def test_an_input_that_a_mask_excludes_reaches_no_output(masked):
+    x, weight = torch.randn(1, 64, 32, 32), torch.randn(64, 64, 3, 3) / 24
+    weight[masked, :, 2] = 0
+    x[..., 21:, :] = 1e9
+    expected = torch.conv2d(x.double(), weight.double(), padding=1).float()
+    torch.testing.assert_close(convolve_3x3(x, weight)[:, masked, :21], expected[:, masked, :21], rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [1e9, float("nan")])
+def test_no_result_depends_on_another_image(value):
+    x, weight = torch.randn(3, 32, 24, 24), torch.randn(32, 32, 3, 3)
+    before = convolve_3x3(x, weight)
+    x[1, :, 7, 7] = value
+    assert torch.equal(convolve_3x3(x, weight)[::2], before[::2])
+    torch.testing.assert_close(convolve_3x3(x, weight)[1, :, 12:], before[1, :, 12:], rtol=0, atol=1e-3)
+
+
+def test_the_callers_subnormals_survive_a_convolution():
+    convolve_3x3(torch.randn(1, 32, 8, 8), torch.randn(32, 32, 3, 3) * 1e-39)
+    assert float(torch.tensor(1e-39) * 2) > 0

@@ -9,6 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from support.helpers import nvcc
 
 from . import control
 from . import harness as h

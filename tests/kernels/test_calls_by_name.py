@@ -66,7 +66,7 @@ def test_numbers_keep_their_kind_and_defaults_are_filled(call):
 def test_every_row_can_be_called_by_name():
     for row in operators.rows():
         if row.served["cpu"]:
-            with pytest.raises(st.InputError, match="no parameter 'no_such_keyword'|is missing"):
+            with pytest.raises(st.InputError, match=r"no parameter 'no_such_keyword'|is missing"):
                 call_op(row.name, no_such_keyword=1)
 
 

@@ -35,7 +35,7 @@ def test_nesting_is_that_of_the_module():
     args, kwargs = example.arrays(), to_numpy(example.kwargs)
     reordered = {"extra": dict(sorted(kwargs["extra"].items())), "scale": kwargs["scale"]}
     with st.load(basic.nested.path) as model:
-        results = model(*args, **reordered)
+        results = model(*args[1:], **reordered)
         flat = model.run([args[1], *args[2], kwargs["scale"], *kwargs["extra"].values()])
     assert_close(results, example.eager(*args, **kwargs))
     assert_close(flat, [results["y"], *results["parts"], results["same"], results["view"]])
@@ -52,7 +52,7 @@ def test_nesting_is_that_of_the_module():
         (lambda a, k: (a, {**k, "extra": {"a": a[1]}}), r"\['extra'\]: expected the keys \['b', 'a'\], got \['a'\]"),
         (lambda a, k: (a, {**k, "extra": {**k["extra"], "c": 1}}), r"expected the keys \['b', 'a'\]"),
         (lambda a, k: ((a[1], *a[1:]), k), "was not a tensor at export"),
-        (lambda a, k: ((3, None, a[2]), k), r"input 0 of nested.pt2: expected float32\[2, 3\].*NoneType"),
+        (lambda a, k: ((None, None, a[2]), k), r"input 0 of nested.pt2: expected float32\[2, 3\].*NoneType"),
     ],
 )
 def test_wrong_nesting_is_named(change, message):

@@ -41,7 +41,8 @@ def test_a_folder_is_the_package(unpack, case):
     example = case()
     args, kwargs = example.arrays(), to_numpy(example.kwargs)
     with st.load(unpack(case.path)) as folder, st.load(case.path) as package:
-        assert_close(folder(*args, **kwargs), example.eager(*args, **kwargs), 1e-3)
+        tensors = [None if isinstance(each, int) else each for each in args]
+        assert_close(folder(*tensors, **kwargs), example.eager(*args, **kwargs), 1e-3)
         assert folder.inputs == package.inputs
         assert folder._runner.manifest == package._runner.manifest
         assert_close(dict(folder.weights), dict(package.weights), 0)

@@ -110,7 +110,7 @@ void AOTInductorModel::run_impl(
 
 def manifest_of(text):
     wrapper = Wrapper(text)
-    return read_inputs(wrapper, Manifest.empty("m", "cpu"), find_writes(wrapper))
+    return read_inputs(wrapper, Manifest.empty("m", "cpu"), find_writes(wrapper), [])
 
 
 @every_release
@@ -186,7 +186,7 @@ def test_a_form_that_is_not_known_is_refused(old, new, message):
         manifest_of(outline(16).replace(old, new))
 
 
-def test_a_size_that_is_not_understood_is_warned_of():
+def test_a_size_that_is_not_understood_is_doubted():
     (doubt,) = manifest_of(outline(12).replace("(1.0/8.0)*", "(-1.0/8.0) + (1.0/8.0)*")).doubts
     assert "size 0 of input 2" in doubt
 

@@ -268,13 +268,14 @@ def test_another_scalar_than_the_recorded_one_is_refused():
             model(np.zeros(4, np.float16), 4)
 
 
-def test_a_neighbours_weights_are_taken_with_a_warning_and_two_that_differ_are_refused(tmp_path):
+def test_a_neighbours_weights_are_refused(tmp_path):
     file, weights = edits.with_entries("accumulate", programs.accumulate)
     file.program.execution_plan[:] = [file.method("accumulate")]
     (tmp_path / "m.pte").write_bytes(bytes(pte.serialize_pte_binary(file)))
     (tmp_path / "other.ptd").write_bytes(bytes(pte.serialize_ptd_binary(weights)))
-    with pytest.warns(match="m.ptd is missing, so .* taken from other.ptd"):
-        st.load(tmp_path / "m.pte").close()
+    with pytest.raises(st.InputError, match=r"m\.ptd is missing\. other\.ptd .* may be another program's"):
+        st.load(tmp_path / "m.pte")
+    st.load(tmp_path / "m.pte", weights=tmp_path / "other.ptd").close()
     for name in "aoti_cuda_blob.ptd", "m.ptd":
         (tmp_path / "other.ptd").rename(tmp_path / name)
         with warnings.catch_warnings():

@@ -29,6 +29,7 @@ SCALE, NUMBER, X, PASSED, EIGHTS, PAST, PERMUTED, IMAGE, IDS = range(9)
 
 def arguments(**changes):
     given = list(loader.doubtful().arrays())
+    given[SCALE] = None  # it was baked in
     given[PERMUTED] = loader.doubtful().args[PERMUTED].numpy()
     for name, value in changes.items():
         given[globals()[name.upper()]] = value
@@ -44,7 +45,7 @@ def size_name(model, argument, dim=0):
 
 
 def agrees(model, given):
-    assert_close(model(*given), loader.doubtful().eager(*given))
+    assert_close(model(*given), loader.doubtful().eager(2.0, *given[1:]))
 
 
 def without_asserts(case, path):
@@ -84,26 +85,23 @@ def test_more_threads_than_the_exporter_had():
 @pytest.mark.parametrize("asserts", [True, False])
 def test_sizes_that_nothing_asserts(asserts, tmp_path):
     path = loader.doubtful.path if asserts else without_asserts(loader.doubtful, tmp_path / "old.pt2")
-    with st.load(path) as model, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*strides")
+    with st.load(path) as model:
         with pytest.raises(st.InputError, match="input 2 of"):
             model(*arguments(passed=ones(9, 3)))
         with pytest.raises(st.InputError, match=r"input 3 .*expected float32\[8\*s\d+\]"):
             model(*arguments(eights=ones(20)))
-        assert model(*arguments(eights=ones(8), permuted=ones(2, 8, 10, 3)))[3].tolist() == [8]
+        assert not asserts or model(*arguments(eights=ones(8)))[3].tolist() == [8]
 
 
 def test_strides_that_are_not_recorded(tmp_path):
     with st.load(without_asserts(loader.doubtful, tmp_path / "old.pt2")) as model:
         with pytest.raises(st.InputError, match=r"input 5 .* the example may have had this array's.*export\(\)"):
             model(*arguments())
-        contiguous = arguments(permuted=ones(2, 8, 10, 3))
-        with pytest.warns(match="only a guess"):
-            model(*contiguous)
-        model(*contiguous)
+        with pytest.raises(st.InputError, match=r"only a guess\. Export it"):
+            model(*arguments(permuted=ones(2, 8, 10, 3)))
 
 
-def test_a_usual_guess_is_kept_and_doubted_once_if_the_caller_gives_reason():
+def test_a_usual_guess_is_kept_unless_the_caller_gives_reason_for_doubt():
     rule = "slimtensor-manifest 2\ninput float32 cpu unwritten\n"
     rule += "dim ? 1 9 ? @0.1,@0.2,*\nguessed-stride\ndim ? 1 9 ? @0.2\nguessed-stride\ndim ? 1 9 ? 1\n"
 
@@ -116,8 +114,8 @@ def test_a_usual_guess_is_kept_and_doubted_once_if_the_caller_gives_reason():
         return st.Tensor.from_handle(result[0]).stride
 
     assert checked(ones(2, 3, 4)) == checked(ones(4, 3, 2).T) == checked(ones(2, 6, 4)[:, ::2]) == (12, 4, 1)
-    with pytest.warns(match=r"may have had this array's, \[4, 8, 1\]"):
-        assert checked(ones(3, 2, 4).swapaxes(0, 1)) == (12, 4, 1)
+    with pytest.raises(st.InputError, match=r"may have had this array's, \[4, 8, 1\]"):
+        checked(ones(3, 2, 4).swapaxes(0, 1))
 
 
 def test_bounds_replace_the_recorded_ones(model):
@@ -129,8 +127,25 @@ def test_bounds_replace_the_recorded_ones(model):
         assert [wider.inputs[at - 1].shape[0][1:] for at in (X, PASSED, EIGHTS)] == [(2, None), (2, None), (16, 24)]
         given[EIGHTS] = ones(24)
         agrees(wider, given)
-        with pytest.raises(st.InputError, match="at least 2"):
+        with pytest.raises(st.InputError, match=r"at least 2, got [^.]*$"):  # and no advice to lift it
             wider(*arguments(x=ones(1, 1), passed=ones(1, 3)))
+
+
+def test_a_size_of_1_is_refused_but_for_a_batch_and_bounds_may_name_its_axis(model, cli, tmp_path):
+    given = arguments(permuted=ones(2, 3, 1, 10).transpose(0, 2, 3, 1))
+    with pytest.raises(st.InputError, match=r"at least 2, got .* bounds="):
+        model(*given)
+    cli("unpack", loader.doubtful.path, tmp_path / "f", "--bounds", "5[1]=1:9")
+    for source, bounds in (loader.doubtful.path, {(PERMUTED - 1, -3): (1, 9)}), (tmp_path / "f", None):
+        with st.load(source, bounds=bounds) as narrower:
+            assert narrower.inputs[PERMUTED - 1].shape[1][1:] == (1, 9)
+            agrees(narrower, given)
+
+
+def test_a_baked_argument_is_left_out_and_a_value_for_it_refused(model):
+    assert_close(model(*arguments()[1:]), model(*arguments()), 0)
+    with pytest.raises(st.InputError, match=r"argument 0 .* 2\.0 cannot be checked\. Leave it out"):
+        model(*arguments(scale=2.0))
 
 
 @pytest.mark.parametrize(
@@ -171,7 +186,6 @@ def test_a_size_of_0_that_the_code_cannot_take_is_an_error_and_no_signal():
 def test_inspect_says_what_is_not_checked(cli):
     (report,) = cli.json("inspect", loader.doubtful.path)["models"]
     notes = " ".join(report["notes"])
-    assert "reads and writes out of bounds" in notes
     assert "-march=native" in notes
     assert report["needs"].keys() >= {"GLIBC", "GLIBCXX"}
     assert report["metadata"]["cutoff"] == "5.5"
@@ -230,7 +244,7 @@ def test_the_other_name_of_a_tied_weight_is_an_error(model, tmp_path):
     (kept,) = {"embed.weight", "head.weight"} & set(model.weights)
     (other,) = {"embed.weight", "head.weight"} - {kept}
     safetensors.numpy.save_file({name: weights[name] for name in weights.keys() - {kept}}, tmp_path / "w.safetensors")
-    with pytest.raises(st.InputError, match=f"leaves '{kept}' .* unset, and has '{other}'"):
+    with pytest.raises(st.InputError, match=f"leaves '{kept}' unset, and has '{other}'"):
         st.load(loader.doubtful.path, weights=tmp_path / "w.safetensors")
 
 
@@ -242,7 +256,7 @@ def test_a_sharded_checkpoint(model, form, tmp_path):
         safetensors.numpy.save_file({name: weights[name] for name in places if places[name] == file}, tmp_path / file)
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
     with st.load(loader.doubtful.path, weights=tmp_path / form) as tuned:
-        assert_close(tuned(*arguments()), example.eager(*arguments()), 1e-3)
+        assert_close(tuned(*arguments()), example.eager(2.0, *arguments()[1:]), 1e-3)
 
 
 @pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz])

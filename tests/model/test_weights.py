@@ -64,12 +64,9 @@ def test_several_models():
 
 def test_weights_from_safetensors_files(weightless, tmp_path):
     example, weights = retrained(packaging.pickled)
-    first = write_safetensors(tmp_path / "1.safetensors", {"scale": weights.pop("scale"), "steps": np.float32([1])})
+    first = write_safetensors(tmp_path / "1.safetensors", {"scale": weights.pop("scale"), "unused": np.ones(99, "f")})
     second = write_safetensors(tmp_path / "2.safetensors", weights)
-    with (
-        pytest.warns(UserWarning, match="no weight named 'steps'"),
-        st.load(weightless, weights=[first, second]) as model,
-    ):
+    with st.load(weightless, weights=[first, second]) as model:
         assert_behaves_as(model, example)
     with pytest.raises(st.InputError, match="not given: 'scale'"):
         st.load(weightless, weights=second)

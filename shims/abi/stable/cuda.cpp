@@ -2,9 +2,9 @@
 #include "slimtensor/cuda.h"
 
 #include <cstring>
-#include <mutex>
 
 #include "abi/stable/interface.h"
+#include "core/mutex.h"
 #include "cuda/ops/blas.h"
 #include "cuda/streams.h"
 
@@ -26,7 +26,7 @@ SLIM_STABLE AOTITorchError torch_get_cuda_stream_from_pool(bool /*urgent*/, int3
       std::array<cudaStream_t, 8> streams;
       size_t lent;
     };
-    static constinit std::mutex mutex;
+    static constinit Mutex mutex;
     static constinit std::array<Pool, kMaxDevices> pools{};
     const int index = cuda::resolve_index(device_index);
     const std::scoped_lock lock(mutex);

@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include <cstring>
-#include <mutex>
 #include <system_error>
 
 #include "abi/stable/interface.h"
+#include "core/mutex.h"
 #include "cuda/libraries.h"
 #include "runner/crc32.h"
 #include "runner/loader/backports.h"
@@ -28,7 +28,7 @@ struct Loaded {
 };
 
 struct State {
-  std::recursive_mutex mutex;  // a library's constructors may load another
+  ForkSafe<std::recursive_mutex> mutex;  // a library's constructors may load another
   std::vector<Loaded> loaded;
 };
 

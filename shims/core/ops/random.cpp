@@ -1,18 +1,32 @@
 #include "core/ops/random.h"
 
 #include <limits>
-#include <mutex>
 #include <random>
 
+#include "core/mutex.h"
 #include "core/replay.h"
 
 namespace slim::ops {
 namespace {
 
-std::mutex sequence_mutex;
+Mutex sequence_mutex;
 std::optional<RandomStream> sequence;
+constinit thread_local RandomTape* tape = nullptr;
+
+RandomStream next_in_sequence(int64_t count) {
+  const std::scoped_lock lock(sequence_mutex);
+  if (!sequence) {
+    std::random_device system;
+    sequence = {std::uniform_int_distribution<uint64_t>()(system), 0};
+  }
+  return {sequence->seed, std::exchange(sequence->offset, sequence->offset + count)};
+}
 
 }  // namespace
+
+RandomTape::RandomTape() : outer_(std::exchange(tape, this)) {}
+
+RandomTape::~RandomTape() { tape = outer_; }
 
 void manual_seed(uint64_t seed) {
   const std::scoped_lock lock(sequence_mutex);
@@ -21,12 +35,13 @@ void manual_seed(uint64_t seed) {
 
 RandomStream reserve_random(int64_t count) {
   note_host_work("draws random numbers, which a graph would repeat");
-  const std::scoped_lock lock(sequence_mutex);
-  if (!sequence) {
-    std::random_device system;
-    sequence = {std::uniform_int_distribution<uint64_t>()(system), 0};
+  if (tape == nullptr) [[likely]] {
+    return next_in_sequence(count);
   }
-  return {sequence->seed, std::exchange(sequence->offset, sequence->offset + count)};
+  if (tape->next_ == tape->reserved_.size()) {
+    tape->reserved_.push_back(next_in_sequence(count));
+  }
+  return tape->reserved_[tape->next_++];
 }
 
 void check_randint(const SlimTensor& out, int64_t low, int64_t high) {

@@ -62,9 +62,7 @@ bool tiles_can_fuse(const Kernels& kernels, const Fusion& fusion) {
   if (activation.kind == Activation::None && fusion.residual == nullptr) {
     return true;
   }
-  const bool relu = activation.kind == kRelu.kind && activation.low == kRelu.low && activation.high == kRelu.high;
-  return kernels.sum_dtype == DType::Float32 && fusion.residual_factor == 1 &&
-         (relu || activation.kind == Activation::None);
+  return kernels.activate != nullptr && fusion.residual_factor == 1;
 }
 
 // One thread's part of a product.
@@ -131,7 +129,9 @@ class Worker {
     t.addend = direct ? epilogue.addend : nullptr;
     t.addend_stride = epilogue.addend_stride;
     t.residual = direct ? epilogue.fusion.residual : nullptr;
-    const bool rectify = direct && epilogue.fusion.activation.kind != Activation::None;
+    const bool clamps = direct && epilogue.fusion.activation.kind == Activation::Clamp;
+    t.low = static_cast<float>(epilogue.fusion.activation.low);
+    t.high = static_cast<float>(epilogue.fusion.activation.high);
     const int64_t step_bytes = width * kernels_.step_depth * kernels_.item_size;
     t.prefetch_step = b_.packed ? ceil_div(step_bytes, 2 * ceil_div<int64_t>(rows, kTileRows)) : 0;
 
@@ -146,7 +146,7 @@ class Worker {
         t.prefetch = b_.packed ? t.b + t.segments * t.steps * step_bytes : t.b;
         t.prefetch_apart = b_.packed ? t.segments * t.steps * step_bytes / 2 : 0;
         t.far_c = t.addend != t.c || rows > kLeastBlockRows / 2;
-        t.rectify = rectify && segment + t.segments == std::ssize(a_.segments) && start + length == a_.segment_length;
+        t.clamps = clamps && segment + t.segments == std::ssize(a_.segments) && start + length == a_.segment_length;
         run_tiles(kernels_, t, rows, width);
         t.residual = nullptr;
         t.addend = t.c;
@@ -157,6 +157,8 @@ class Worker {
       (*out_.take)({t.c, t.c_stride, batch, row, rows, column, columns});
     } else if (!direct) {
       kernels_.finish(t.c, t.c_stride, rows, columns, epilogue);
+    } else if (epilogue.fusion.activation.kind > Activation::Clamp) {
+      kernels_.activate(t.c, t.c_stride, rows, columns, epilogue.fusion.activation);
     }
   }
 
@@ -173,17 +175,20 @@ class Worker {
 
 // Into how many parts a team cuts the rows of a matrix; the other factor cuts its panels. The cost of a part is its
 // arithmetic, plus fetching each of its panels and rows once.
-int64_t best_row_parts(int64_t rows, int64_t panels, int64_t team, bool packed) {
+int64_t best_row_parts(int64_t rows, int64_t panels, int64_t team, bool packed, bool pixels) {
   const double panel_cost = packed ? 8 : 24;  // in rows of arithmetic
   constexpr double kRowCost = 0.25;           // in panels of arithmetic
+  constexpr double kMovingPixels = 1.08;
   int64_t best = 1;
   double least = 0;
   for (int64_t parts = 1; parts <= team; ++parts) {
     const double cost = (static_cast<double>(ceil_div(rows, parts)) + panel_cost) *
                         (static_cast<double>(ceil_div(panels, team / parts)) + kRowCost);
-    if (parts == 1 || cost < least) {
+    // A thread that has all the channels of its pixels finds them in its own cache for the next layer.
+    const double felt = pixels && parts < team ? cost * kMovingPixels : cost;
+    if (parts == 1 || felt < least) {
       best = parts;
-      least = cost;
+      least = felt;
     }
   }
   return best;
@@ -239,19 +244,23 @@ GemmColumns GemmColumns::of(const SlimTensor& matrices) {
 }
 
 GemmColumns GemmColumns::packed_once(const Kernels& kernels, const SlimTensor& weight, int64_t batches, int64_t depth,
-                                     int64_t columns, const std::function<SlimTensor()>& arrange) {
+                                     int64_t columns,
+                                     const std::function<SlimTensor(int64_t first, int64_t count)>& arrange) {
   const int64_t batch_bytes = packed_batch_bytes(kernels, depth, columns);
   const auto fill = [&](std::byte* packed) {
-    const SlimTensor matrices = readable(arrange());
-    const GemmColumns b = of(matrices);
+    // A panel at a time, so that no copy of the whole is made on the way.
+    const SlimTensor whole = batches == 1 && reads_in_parts(weight) ? SlimTensor() : readable(arrange(0, columns));
     const int64_t panels = ceil_div(columns, kernels.panel);
     constexpr int64_t kGrain = 1 << 15;
     parallel_for(batches * panels, kGrain / (depth * kernels.panel), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t column = i % panels * kernels.panel;
         const int64_t count = std::min(kernels.panel, columns - column);
-        kernels.pack(b.data + i / panels * b.batch_stride + column * b.column_stride, b.depth_stride, b.column_stride,
-                     depth, count, packed + i / panels * batch_bytes + column * depth * kernels.item_size);
+        const SlimTensor part =
+            whole.defined() ? narrow(whole, whole.dim() - 1, column, count) : readable(arrange(column, count));
+        const GemmColumns b = of(part);
+        kernels.pack(b.data + i / panels * b.batch_stride, b.depth_stride, b.column_stride, depth, count,
+                     packed + i / panels * batch_bytes + column * depth * kernels.item_size);
       }
     });
   };
@@ -267,7 +276,9 @@ GemmColumns GemmColumns::for_rows(const Kernels& kernels, const SlimTensor& matr
   if (!packed &&
       (is_blocked(matrices) || copies_of(matrices).repays(w.distinct, w.batches * w.batch_bytes(), rows > kManyRows))) {
     packed =
-        packed_once(kernels, w.distinct, w.batches, w.plain.depth, w.plain.columns, [&] { return w.distinct; }).owner;
+        packed_once(kernels, w.distinct, w.batches, w.plain.depth, w.plain.columns, [&](int64_t first, int64_t count) {
+          return narrow(w.distinct, w.distinct.dim() - 1, first, count);
+        }).owner;
   }
   return w.over(std::move(packed));
 }
@@ -311,7 +322,7 @@ void gemm(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const
                           static_cast<double>(b.depth * panels * kernels.panel);
   const int threads = threads_for(products);
   const int64_t parts = parts_per_batch(b.batches, threads);
-  const int64_t row_parts = best_row_parts(rows, panels, parts, b.weight);
+  const int64_t row_parts = best_row_parts(rows, panels, parts, b.weight, a.sizes.size() > 1);
   const int64_t panel_parts = parts / row_parts;
   // Every block packs `b` again unless it is a packed weight, so then the blocks are as tall as can be.
   const int64_t fitting = l2_cache_size() / 3 / (b.depth * item_size(kernels.lhs_dtype));
@@ -322,6 +333,7 @@ void gemm(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const
   // Tasks count through batches, row parts, panel parts, and the blocks and panels of a part.
   Tasks tasks(b.batches * row_parts * panel_parts * part_blocks * part_panels, threads);
   parallel(threads, [&](int thread, int team) {
+    const WithoutSubnormals mode(b.weight || a.sizes.size() > 1);
     Worker worker(kernels, a, b, out);
     tasks.run(thread, team, [&](int64_t task) {
       const int64_t part = task / (part_blocks * part_panels);
@@ -342,6 +354,7 @@ void gemv(const Kernels& kernels, const std::byte* a, int64_t a_batch_stride, co
   const bool dots = b.depth_stride == kernels.item_size;
   const double products = static_cast<double>(b.batches * kReadCost) * static_cast<double>(b.depth * b.columns);
   parallel(threads_for(products), [&](int thread, int team) {
+    const WithoutSubnormals mode(b.weight);
     alignas(kCacheLine) std::array<std::byte, kChunk * sizeof(double)> sums;
     const int64_t parts = parts_per_batch(b.batches, team);
     const Range tasks = share(b.batches * parts, thread, team);

@@ -31,9 +31,10 @@ struct GemmColumns {
   // `matrices` has rank 2 or 3, and outlives the result.
   static GemmColumns of(const SlimTensor& matrices);
   // The packed copy that is kept with a constant `weight`. Only the first call asks `arrange` for the weight as
-  // [batches, depth, columns]. That must follow from the view `weight` alone.
+  // [batches, depth, count], from a first column on. That must follow from the view `weight` alone.
   static GemmColumns packed_once(const Kernels& kernels, const SlimTensor& weight, int64_t batches, int64_t depth,
-                                 int64_t columns, const std::function<SlimTensor()>& arrange);
+                                 int64_t columns,
+                                 const std::function<SlimTensor(int64_t first, int64_t count)>& arrange);
   // These two are for the constant `matrices`, and leave it as of() gives it unless it has a packed copy. The first
   // makes one if that repays: with `rows` rows on the left, and later uses.
   static GemmColumns for_rows(const Kernels& kernels, const SlimTensor& matrices, int64_t rows);
@@ -62,6 +63,24 @@ struct GemmOutput {
 
   // The epilogue for the block that starts at this element.
   Epilogue at(int64_t batch, int64_t row, int64_t column_bytes) const;
+};
+
+// While it lives, this thread takes subnormal floats for 0, if it is `wanted`. Intel's processors multiply them about a
+// hundred times slower, and weights decay to them. It is for products with a model's weights, and for convolutions.
+class WithoutSubnormals {
+ public:
+#ifdef __x86_64__
+  explicit WithoutSubnormals(bool wanted) { __builtin_ia32_ldmxcsr(before_ | (wanted ? kFlush : 0)); }
+  ~WithoutSubnormals() { __builtin_ia32_ldmxcsr(before_); }
+  WithoutSubnormals(const WithoutSubnormals&) = delete;
+  WithoutSubnormals& operator=(const WithoutSubnormals&) = delete;
+
+ private:
+  static constexpr unsigned kFlush = 0x8040;  // results and operands
+  unsigned before_ = __builtin_ia32_stmxcsr();
+#else
+  explicit WithoutSubnormals(bool /*wanted*/) {}
+#endif
 };
 
 // There is at least one batch, row, column and product. The output overlaps neither operand.

@@ -39,13 +39,20 @@ class Planes {
   StorageRef storage_;
 };
 
+// What the values ruled out.
+struct Verdict {
+  explicit Verdict(int64_t images) : unsound(images) {}
+  std::atomic<WinogradKernels::Zeros> zeros{WinogradKernels::Harmless};
+  std::vector<std::atomic<bool>> unsound;  // for each image
+};
+
 class Worker {
  public:
   Worker(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side,
          int64_t most_patches)
       : kernels_(kernels), a_(a), b_(b), out_(out), side_(side), most_patches_(most_patches) {}
 
-  bool run(int64_t first, int64_t count, int64_t first_column) {
+  void run(int64_t first, int64_t count, int64_t first_column, Verdict& verdict) {
     const int64_t columns = std::min(kGroupBytes / kernels_.sum_size, b_.columns - first_column);
     patches_.clear();
     for (int64_t i = 0; i < count; ++i) {
@@ -60,17 +67,18 @@ class Worker {
       }
       for (int64_t column = 0; column < columns; column += kernels_.panel) {
         const int64_t width = std::min(kernels_.panel, columns - column);
-        if (!transform_weights(channel, depth, first_column + column, width)) {
-          return false;
+        if (const auto zeros = transform_weights(channel, depth, first_column + column, width)) {
+          verdict.zeros = zeros;
+          return;
         }
         multiply(depth, column, width, channel > 0);
       }
     }
-    bool sound = true;
-    for (int64_t i = 0; sound && i < count; ++i) {
-      sound = write_patch(i, first_column, columns);
+    for (int64_t i = 0; i < count; ++i) {
+      if (!write_patch(i, first_column, columns)) {
+        verdict.unsound[patches_[i].row / (height_ * width_)] = true;
+      }
     }
-    return sound;
   }
 
  private:
@@ -92,7 +100,7 @@ class Worker {
             -x & (side_ - 1)};
   }
 
-  bool transform_weights(int64_t channel, int64_t depth, int64_t column, int64_t width) {
+  WinogradKernels::Zeros transform_weights(int64_t channel, int64_t depth, int64_t column, int64_t width) {
     Square taps = taps_.square(3, 0);
     if (b_.packed) {
       const int64_t tap_bytes = channels_ * width * kernels_.item_size;
@@ -170,8 +178,9 @@ class Worker {
   std::vector<const std::byte*> rows_ = std::vector<const std::byte*>(most_patches_);
 };
 
-// False if the values do not suit that side, as WinogradKernels tells. The output is then incomplete.
-bool winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side) {
+// The output is incomplete where the values do not suit that side.
+void winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side,
+              Verdict& verdict) {
   const int64_t patches = count_patches(a, side);
   const int64_t group = kGroupBytes / kernels.sum_size;
   const int64_t groups = ceil_div(b.columns, group);
@@ -181,18 +190,43 @@ bool winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, c
   // Enough blocks to give every thread as many tasks as the next.
   const int64_t blocks = round_up(ceil_div(patches, fitting), threads / std::gcd<int64_t>(groups, threads));
   Tasks tasks(blocks * groups, threads);
-  std::atomic<bool> sound{true};
   parallel(threads, [&](int thread, int team) {
+    const WithoutSubnormals mode(true);
     Worker worker(kernels, a, b, out, side, ceil_div(patches, blocks));
     tasks.run(thread, team, [&](int64_t task) {
       const int64_t first = patches * (task / groups) / blocks;
       const int64_t count = patches * (task / groups + 1) / blocks - first;
-      if (count > 0 && sound && !worker.run(first, count, task % groups * group)) {
-        sound = false;
+      // One image that does not suit is given up at once, since all its work would be done again.
+      if (count > 0 && verdict.zeros == WinogradKernels::Harmless && !(a.sizes[Image] == 1 && verdict.unsound[0])) {
+        worker.run(first, count, task % groups * group, verdict);
       }
     });
   });
-  return sound;
+}
+
+// With patches of this side, or directly if it is 0. Only an image whose own values do not suit is done again, so no
+// result depends on the other images.
+void convolve(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side) {
+  if (side == 0) {
+    gemm(kernels, a, b, out);
+    return;
+  }
+  Verdict verdict(a.sizes[Image]);
+  winograd(kernels, a, b, out, side, verdict);
+  if (verdict.zeros != WinogradKernels::Harmless) {
+    convolve(kernels, a, b, out, side - 2);
+    return;
+  }
+  for (int64_t image = 0; image < a.sizes[Image]; ++image) {
+    if (verdict.unsound[image]) {  // only floats can be, and they have no `take`
+      GemmRows one = a;
+      one.data += image * a.strides[Image];
+      one.sizes[Image] = 1;
+      GemmOutput own = out;
+      own.epilogue = out.at(0, image * a.sizes[Down] * a.sizes[Across], 0);
+      convolve(kernels, one, b, own, side - 2);
+    }
+  }
 }
 
 // In products for each pair of channels.
@@ -222,9 +256,7 @@ bool suits_winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns
 void convolve_rows(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out) {
   const bool suits = suits_winograd(kernels, a, b);
   const bool large = suits && kernels.winograd4.input != nullptr && cost(a, 4) < cost(a, 2);
-  if (!(large && winograd(kernels, a, b, out, 4)) && !(suits && winograd(kernels, a, b, out, 2))) {
-    gemm(kernels, a, b, out);
-  }
+  convolve(kernels, a, b, out, large ? 4 : suits ? 2 : 0);
 }
 
 }  // namespace slim::cpu

@@ -55,10 +55,10 @@ SLIM_INLINE Vector<S> normal_cdf(Vector<S> x) {
 }
 
 template <class S>
-[[gnu::noinline]] Vector<S> activate_curved(Vector<S> x, const Activation& activation) {
-  switch (activation.kind) {
+SLIM_INLINE Vector<S> curve(Vector<S> x, Activation::Kind kind, S slope) {
+  switch (kind) {
     case Activation::LeakyRelu:
-      return x > 0 ? x : x * static_cast<S>(activation.slope);
+      return x > 0 ? x : x * slope;
     case Activation::Sigmoid:
       return sigmoid<S>(x);
     case Activation::Swish:
@@ -76,6 +76,39 @@ template <class S>
     default:
       return x;
   }
+}
+
+template <class S>
+[[gnu::noinline]] Vector<S> activate_curved(Vector<S> x, const Activation& activation) {
+  return curve<S>(x, activation.kind, static_cast<S>(activation.slope));
+}
+
+// With the kind known to the compiler, a loop has no call and keeps its constants in registers.
+template <Activation::Kind kKind>
+void activate_rows_as(std::byte* rows, int64_t stride, int64_t count, int64_t columns, const Activation& activation) {
+  const auto slope = static_cast<float>(activation.slope);
+  for (; count > 0; --count, rows += stride) {
+    int64_t j = 0;
+    for (; j + kLanes<float> <= columns; j += kLanes<float>) {
+      store<float>(rows + j * kSize<float>, curve<float>(load<float>(rows + j * kSize<float>), kKind, slope));
+    }
+    if (j < columns) {
+      Vector<float> rest{};
+      __builtin_memcpy(&rest, rows + j * kSize<float>, (columns - j) * kSize<float>);
+      rest = activate_curved<float>(rest, activation);
+      __builtin_memcpy(rows + j * kSize<float>, &rest, (columns - j) * kSize<float>);
+    }
+  }
+}
+
+inline void activate_rows(std::byte* rows, int64_t stride, int64_t count, int64_t columns,
+                          const Activation& activation) {
+  using A = Activation;
+  constexpr decltype(&activate_rows) kByKind[] = {activate_rows_as<A::LeakyRelu>, activate_rows_as<A::Sigmoid>,
+                                                  activate_rows_as<A::Swish>,     activate_rows_as<A::HardSigmoid>,
+                                                  activate_rows_as<A::HardSwish>, activate_rows_as<A::Tanh>,
+                                                  activate_rows_as<A::Gelu>,      activate_rows_as<A::GeluTanh>};
+  kByKind[activation.kind - A::LeakyRelu](rows, stride, count, columns, activation);
 }
 
 template <class S>
@@ -113,7 +146,9 @@ SLIM_INLINE void store_fused(std::byte* out, int64_t at, V value, const Fusion& 
 template <class T>
 void finish(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Epilogue& shared) {
   using S = Sum<T>;
-  const Epilogue epilogue = shared;  // which no store can change
+  Epilogue epilogue = shared;  // which no store can change
+  const bool curved = std::is_same_v<T, float> && shared.fusion.activation.kind > Activation::Clamp;
+  epilogue.fusion.activation.kind = curved ? Activation::None : shared.fusion.activation.kind;
   const auto alpha = static_cast<S>(epilogue.alpha);
   const auto beta = static_cast<S>(epilogue.beta);
   for (int64_t r = 0; r < rows; ++r, sums += sums_stride) {
@@ -131,6 +166,9 @@ void finish(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t co
     for (; j < columns; ++j) {
       some.template operator()<false>(j);
     }
+  }
+  if (curved) {
+    activate_rows(epilogue.out, epilogue.out_stride, rows, columns, shared.fusion.activation);
   }
 }
 

@@ -144,7 +144,7 @@ SLIM_INLINE void requantize_rows(const std::byte* sums, int64_t sums_stride, int
   }
 }
 
-// The usual case, bytes from bytes with at most a ReLU, gets a copy of the loop that has no choices to make.
+// The usual cases, bytes with at most a ReLU and floats, each get a copy of the loop that has no choices to make.
 inline void requantize(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns,
                        const Requantize& shared) {
   Requantize q = shared;
@@ -157,9 +157,51 @@ inline void requantize(const std::byte* sums, int64_t sums_stride, int64_t rows,
     q.out_dtype = q.residual_dtype = DType::UInt8;
     q.float_sums = false;
     requantize_rows(sums, sums_stride, rows, columns, q);
+  } else if (q.out_dtype == DType::Float32 && !q.float_sums &&
+             (q.residual == nullptr || q.residual_dtype == DType::Float32)) {
+    const bool curved = activation.kind > Activation::Clamp;
+    constexpr double kInfinity = __builtin_inf();
+    q.activation =
+        activation.kind == Activation::Clamp ? activation : Activation{Activation::Clamp, -kInfinity, kInfinity};
+    q.activation.kind = Activation::Clamp;
+    q.out_dtype = q.residual_dtype = DType::Float32;
+    q.float_sums = false;
+    requantize_rows(sums, sums_stride, rows, columns, q);
+    if (curved) {
+      activate_rows(q.out, q.out_stride, rows, columns, shared.activation);
+    }
   } else {
     requantize_rows(sums, sums_stride, rows, columns, Requantize(shared));
   }
+}
+
+inline FloatRange float_range(const float* values, int64_t count) {
+  constexpr int64_t kStreams = 2;
+  Vector<float> lows[kStreams] = {};
+  Vector<float> highs[kStreams] = {};
+  Vector<float> zeros[kStreams] = {};  // unless a value is not finite
+  int64_t i = 0;
+  for (; i + kStreams * kLanes<float> <= count; i += kStreams * kLanes<float>) {
+    SLIM_UNROLL for (int64_t s = 0; s < kStreams; ++s) {
+      const auto x = read<Vector<float>>(values + i + s * kLanes<float>);
+      lows[s] = x < lows[s] ? x : lows[s];
+      highs[s] = x > highs[s] ? x : highs[s];
+      zeros[s] += x * 0;
+    }
+  }
+  FloatRange range{};
+  float zero = 0;
+  const auto take = [&](float low, float high, float nothing) {
+    range = {low < range.low ? low : range.low, high > range.high ? high : range.high};
+    zero += nothing;
+  };
+  for (int at = 0; at < kStreams * kLanes<float>; ++at) {
+    take(lows[at % kStreams][at / kStreams], highs[at % kStreams][at / kStreams], zeros[at % kStreams][at / kStreams]);
+  }
+  for (; i < count; ++i) {
+    take(values[i], values[i], values[i] * 0);
+  }
+  return {range.low, range.high + zero};
 }
 
 }  // namespace slim::cpu::SLIM_ISA

@@ -34,7 +34,8 @@ consteval IntegerKernels make_kernels(const WinogradKernels& winograd = {}) {
            make_compact<CompactFormat::Int4, Dot>(kRows), make_compact<CompactFormat::Int4Affine, Dot>(kRows)},
           exact,
           dot_bytes<std::conditional_t<Dot::kInPairs, ShortDot, Dot>>,
-          requantize};
+          requantize,
+          float_range};
 }
 
 }  // namespace

@@ -111,9 +111,11 @@ void tile(const Tile& t, int64_t first, const std::byte* prefetch) {
       }
     }
   }
-  if (kFuses && t.rectify) {
-    SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
-      SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = larger(V{}, sums[r][v]); }
+  if constexpr (kFuses) {
+    if (t.clamps) {
+      SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
+        SLIM_UNROLL for (int v = 0; v < kVectors; ++v) { sums[r][v] = clamp<float>(sums[r][v], t.low, t.high); }
+      }
     }
   }
   SLIM_UNROLL for (int r = 0; r < kRows; ++r) {
@@ -410,10 +412,54 @@ void depthwise_in_groups(const DepthwiseRow& shared) {
   }
 }
 
+// The weights of a vector of channels stay in registers for a run of pixels, which leaves one load for each product.
+template <int kTaps>
+void depthwise_floats(const DepthwiseRow& shared) {
+  using V = Vector<float>;
+  constexpr int64_t kRun = 16;
+  const DepthwiseRow row = shared;  // which no store can change
+  const Activation& activation = row.fusion.activation;
+  const bool clamps = activation.kind == Activation::Clamp;
+  const float low = clamps ? static_cast<float>(activation.low) : -__builtin_inff();
+  const float high = clamps ? static_cast<float>(activation.high) : __builtin_inff();
+  const int64_t pixel_bytes = row.channels * kSize<float>;
+  const std::byte* inputs[kTaps];
+  SLIM_UNROLL for (int tap = 0; tap < kTaps; ++tap) { inputs[tap] = row.taps[tap].input; }
+  for (int64_t first = 0; first < row.pixels; first += kRun) {
+    const int64_t count = row.pixels - first < kRun ? row.pixels - first : kRun;
+    for (int64_t next = 0; next < pixel_bytes; next += kVectorBytes) {
+      const int64_t at = next + kVectorBytes <= pixel_bytes ? next : pixel_bytes - kVectorBytes;
+      V weights[kTaps];
+      SLIM_UNROLL for (int tap = 0; tap < kTaps; ++tap) { weights[tap] = read<V>(row.taps[tap].weight + at); }
+      const V bias = row.bias != nullptr ? read<V>(row.bias + at) : V{};
+      std::byte* out = row.out + first * pixel_bytes + at;
+      for (int64_t i = 0, from = first * row.pixel_step + at; i < count;
+           ++i, from += row.pixel_step, out += pixel_bytes) {
+        // The processor does not foresee these: each pixel's next channels, in the newest row and in the result.
+        __builtin_prefetch(inputs[kTaps - 1] + from + 2 * kCacheLine);
+        __builtin_prefetch(out + 2 * kCacheLine, 1);
+        V sums[3] = {bias};  // three short chains overlap better than one long one
+        SLIM_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
+          const V product = weights[tap] * read<V>(inputs[tap] + from);
+          sums[tap % 3] = tap == 1 || tap == 2 ? product : sums[tap % 3] + product;
+        }
+        write(out, clamp<float>(sums[0] + (sums[1] + sums[2]), low, high));
+      }
+    }
+  }
+  if (activation.kind > Activation::Clamp) {
+    activate_rows(row.out, 0, 1, row.pixels * row.channels, activation);
+  }
+}
+
 template <class T>
 void depthwise(const DepthwiseRow& row) {
   constexpr int kPixels = 4;
-  if (row.group > 1) {
+  const bool plain =
+      std::is_same_v<T, float> && row.group == 1 && row.channels >= kLanes<T> && row.fusion.residual == nullptr;
+  if (plain && (row.tap_count == 9 || row.tap_count == 6)) {  // a square of 3 by 3, and that at an edge
+    row.tap_count == 9 ? depthwise_floats<9>(row) : depthwise_floats<6>(row);
+  } else if (row.group > 1) {
     row.pixels < kPixels ? depthwise_in_groups<T, true, 1, true>(row)
                          : depthwise_in_groups<T, true, kPixels, true>(row);
   } else if (row.channels < kLanes<T>) {

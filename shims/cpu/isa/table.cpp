@@ -34,6 +34,7 @@ consteval Kernels make_kernels() {
     kernels.winograd2 = kWinograd<S, 2>;
   }
   if constexpr (std::is_same_v<T, float>) {
+    kernels.activate = activate_rows;
     kernels.winograd4 = kWinograd<S, 4>;
   }
   return kernels;

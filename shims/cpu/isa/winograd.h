@@ -86,23 +86,34 @@ SLIM_INLINE void write_column(std::byte*& to, const Square& square, const V (&co
 
 // From elements of T, which kLoad widens to a vector V.
 template <class T, int kFrom, int kTo, class V = Vector<T>, V (*kLoad)(const void*) = read<V>>
-bool winograd_operand(Square from, Square to, int64_t count) {
+WinogradKernels::Zeros winograd_operand(Square from, Square to, int64_t count) {
   constexpr int64_t kWideSize = sizeof(V{}[0]);
-  Words zeros{};
+  Words empty{};
+  Words masked{};
   for (int64_t i = 0; i < count; i += kVectorBytes / kWideSize) {
-    if constexpr (kFrom == 3 && kTo == 6) {
-      Words bits{};
+    if constexpr (kFrom == 3 && std::is_floating_point_v<T>) {
+      // By their bits, since a subnormal may compare as 0.
+      using Magnitudes = typename VectorOf<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>, kLanes<T>>::Type;
+      Magnitudes least = ~Magnitudes{};
+      Magnitudes any{};
       SLIM_UNROLL for (int tap = 0; tap < 9; ++tap) {
-        bits |= read<Words>(from.data + i * kSize<T> + tap / 3 * from.down + tap % 3 * from.across);
+        const auto bits = read<Magnitudes>(from.data + i * kSize<T> + tap / 3 * from.down + tap % 3 * from.across) << 1;
+        least = bits < least ? bits : least;
+        any |= bits;
       }
-      zeros |= (bits & 0x7fffffff) - 1;  // only 0 borrows from the sign bit
+      empty |= Words(any == 0);
+      masked += Words((least == 0) & (any != 0)) >> 31;
     }
     std::byte* next = to.data + i * kWideSize;
     winograd_square<V, kFrom, kTo, kLoad>(from.data + i * kSize<T>, from.down, from.across,
                                           [&](int /*j*/, const auto& column)
                                               __attribute__((always_inline)) { write_column(next, to, column); });
   }
-  return add_lanes<uint32_t, kLanes<float>>(zeros >> 31) == 0;
+  if (add_lanes<uint32_t, kLanes<float>>(masked) >= kWinogradMasked) {
+    return WinogradKernels::Taps;
+  }
+  return kTo == 6 && add_lanes<uint32_t, kLanes<float>>(empty >> 31) != 0 ? WinogradKernels::Squares
+                                                                          : WinogradKernels::Harmless;
 }
 
 template <class S, int kSide>

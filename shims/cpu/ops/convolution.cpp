@@ -202,6 +202,7 @@ void convolve_depthwise(Problem p) {
       [&](std::byte* out) {
         parallel_for(p.out.numel() / line_size, kGrainBytes / (line_size * p.out.item_size()),
                      [&](int64_t begin, int64_t end) {
+                       const WithoutSubnormals mode(true);
                        std::vector<DepthwiseRow::Tap> taps;
                        for (int64_t line = begin; line < end; ++line) {
                          depthwise_line(p, line, out, taps);
@@ -219,21 +220,21 @@ class WeightMatrices {
     const int64_t groups = weight.size(0);
     const int64_t columns = weight.size(1);
     const int64_t depth = weight.numel() / (groups * columns * weight.size(-1)) * channels;
-    const auto arrange = [&] {
-      SlimTensor whole = weight;
+    const auto arrange = [&](int64_t first, int64_t count) {
+      SlimTensor part = narrow(weight, 1, first, count);
       if (channels != weight.size(-1)) {
-        Dims sizes = weight.sizes();
+        Dims sizes = part.sizes();
         sizes.back() = channels;
-        whole = empty(sizes, weight.dtype());
-        zero(whole);
-        copy(narrow(whole, whole.dim() - 1, 0, weight.size(-1)), weight);
+        const SlimTensor own = std::exchange(part, empty(sizes, weight.dtype()));
+        zero(part);
+        copy(narrow(part, part.dim() - 1, 0, weight.size(-1)), own);
       }
-      return transpose(reshape(whole, Dims{groups, columns, depth}), 1, 2);
+      return transpose(reshape(part, Dims{groups, count, depth}), 1, 2);
     };
     if (is_constant(weight)) {
       columns_ = GemmColumns::packed_once(kernels, weight, groups, depth, columns, std::cref(arrange));
     } else {
-      arranged_ = readable(arrange());
+      arranged_ = readable(arrange(0, columns));
       columns_ = GemmColumns::of(arranged_);
     }
   }
@@ -352,7 +353,7 @@ SlimTensor convolution(const ops::Convolution& op) {
 }
 
 void convolution(const SlimTensor& out, const ops::Convolution& op, const PostOps& post) {
-  if (out.numel() == 0) {
+  if (out.numel() == 0 || convolve_rounded(out, op, post)) {
     return;
   }
   const SlimTensor residual = post.residual != nullptr ? contiguous(as_volume(*post.residual)) : SlimTensor();

@@ -3,6 +3,7 @@
 
 #include "core/ops/convolution.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/ops/ops.h"
 
 namespace slim::cpu {
 
@@ -13,5 +14,9 @@ using Multiply = std::function<void(const GemmRows&, const GemmColumns&)>;
 // Each byte of its padding is `padding`.
 void as_product(const Kernels& kernels, const ops::Convolution& op, const SlimTensor& input, std::byte padding,
                 const Multiply& multiply);
+
+// Convolves in 8-bit integers, if the weight is held at that precision or a lower one and the layer gains by it.
+// Returns whether it did.
+bool convolve_rounded(const SlimTensor& out, const ops::Convolution& op, const PostOps& post);
 
 }  // namespace slim::cpu

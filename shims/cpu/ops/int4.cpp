@@ -18,7 +18,12 @@ struct TorchLayout {
 
   TorchLayout() {
     const char* chosen = std::getenv("ATEN_CPU_CAPABILITY");  // NOLINT(concurrency-mt-unsafe): nothing here sets it
-    const std::string_view name = chosen != nullptr && *chosen != '\0' ? chosen : widest_isa();
+    const std::string_view here = chosen != nullptr && *chosen != '\0' ? chosen : widest_isa();
+    const std::string_view name = Int4Layout::current.empty() ? here : Int4Layout::current;
+    if (name == "unknown") {
+      fail(ErrorKind::Unsupported, "the layout of its int4 weights depends on the exporter's processor; set ",
+           "ATEN_CPU_CAPABILITY to what torch.backends.cpu.get_cpu_capability() gave there, in lower case");
+    }
 #ifdef __x86_64__
     far_pairs = name == "avx2" || name == "avx512";
     width = name == "avx512" ? 64 : 32;

@@ -193,17 +193,15 @@ std::vector<float> per_channel(const char* name, const SlimTensor* given, int64_
   return values;
 }
 
-// `other` is undefined or has the result's sizes.
-SlimTensor run(const Quantized& q, const ops::Convolution& op, DType dtype, const SlimTensor& other) {
+// `out` and `residual`, which may be undefined, are channels-last.
+void run_into(const SlimTensor& out, const Quantized& q, const ops::Convolution& op, const SlimTensor& residual) {
+  const DType dtype = out.dtype();
   const int64_t channels = op.out_sizes[1];
   const std::vector<float> scales = per_channel("a scale", &q.weight_scales, channels, q.input_scaling.scale);
   const std::vector<float> bias = per_channel("a bias", q.bias, channels, 1);
   std::vector<int32_t> offsets(channels + kVectorRoom);
-  const SlimTensor residual = other.defined() ? channels_last(other) : SlimTensor();
-  const bool direct = q.in_place && !may_overlap(residual, op.input);
-  SlimTensor out = direct ? residual : empty_strided(op.out_sizes, channels_last_strides(op.out_sizes), dtype, kCpu);
   if (out.numel() == 0) {
-    return out;
+    return;
   }
   require(op.weight.numel() > 0 && op.input.numel() > 0, "cannot apply the weight ", q.weight, " to ", q.input);
   const bool floats = suits_floats(op);
@@ -220,6 +218,14 @@ SlimTensor run(const Quantized& q, const ops::Convolution& op, DType dtype, cons
   };
   const auto zero_point = static_cast<int>(q.input_scaling.zero_point);
   floats ? float_sums(op, zero_point, take) : exact_sums(op, zero_point, offsets.data(), take);
+}
+
+// `other` is undefined or has the result's sizes.
+SlimTensor run(const Quantized& q, const ops::Convolution& op, DType dtype, const SlimTensor& other) {
+  const SlimTensor residual = other.defined() ? channels_last(other) : SlimTensor();
+  const bool direct = q.in_place && !may_overlap(residual, op.input);
+  SlimTensor out = direct ? residual : empty_strided(op.out_sizes, channels_last_strides(op.out_sizes), dtype, kCpu);
+  run_into(out, q, op, residual);
   return out;
 }
 
@@ -266,6 +272,12 @@ SlimTensor quantized_convolution(const Quantized& op, IntSpan stride, IntSpan pa
   return deliver(
       op, run(op, {op.input, weight, nullptr, c.stride, c.padding, c.dilation, false, groups, c.out_sizes, {}}, dtype,
               op.other != nullptr ? *op.other : SlimTensor()));
+}
+
+void quantized_convolution(const SlimTensor& out, const Quantized& op, const ops::Convolution& layout) {
+  run_into(out, op,
+           {op.input, op.weight, nullptr, layout.stride, layout.padding, layout.dilation, false, 1, out.sizes(), {}},
+           op.other != nullptr ? channels_last(*op.other) : SlimTensor());
 }
 
 SlimTensor quantized_max_pool(const ops::Pooling& op) {

@@ -35,10 +35,27 @@ SlimTensor quantized_linear(const Quantized& op);
 // The result is channels-last.
 SlimTensor quantized_convolution(const Quantized& op, IntSpan stride, IntSpan padding, IntSpan dilation,
                                  int64_t groups);
+// The same into a channels-last `out`, for operands that are checked, in one group and with the steps of `layout`.
+void quantized_convolution(const SlimTensor& out, const Quantized& op, const ops::Convolution& layout);
 SlimTensor quantized_max_pool(const ops::Pooling& op);
 
 // The int32 product of uint8 or int8 and int8 matrices, which wraps. They are checked.
 void exact_product(const SlimTensor& out, const SlimTensor& a, const SlimTensor& b);
+
+// While it lives, this thread takes int4 weights as packed for this instruction set: "avx512", "avx2" or "default".
+// With an empty name, it is that of ATEN_CPU_CAPABILITY, or else this processor's.
+class Int4Layout {
+ public:
+  explicit Int4Layout(std::string_view name) : outer_(std::exchange(current, name)) {}
+  ~Int4Layout() { current = outer_; }
+  Int4Layout(const Int4Layout&) = delete;
+  Int4Layout& operator=(const Int4Layout&) = delete;
+
+  static constinit inline thread_local std::string_view current;
+
+ private:
+  std::string_view outer_;
+};
 
 // input[rows, in] times a weight [out, in / 2] in libtorch's packed layout. Each `group` values of it have a scale and
 // an offset in scales[in / group, out, 2].

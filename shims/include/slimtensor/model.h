@@ -18,6 +18,10 @@ typedef struct SlimFileRange {
 /* The CRC-32 that a zip archive records for these bytes. */
 SLIM_API AOTITorchError slim_crc32(SlimFileRange range, uint32_t* result);
 
+/* The bytes as a read-only vector, which the caller deletes. If they are many, a model that is loaded with a part of
+ * them among its `weights` reads that in place, and fails once the file is overwritten. */
+SLIM_API AOTITorchError slim_map_file(SlimFileRange range, AtenTensorHandle* result);
+
 typedef struct SlimNamedFile {
   const char* name;
   SlimFileRange range;
@@ -30,7 +34,7 @@ typedef struct SlimNamedTensor {
 
 /* Replaces what the package records of a dynamic size, on the caller's word. */
 typedef struct SlimBound {
-  const char* name; /* as in SlimSizeInfo, or a symbol in it */
+  const char* name; /* as in SlimSizeInfo, or a symbol in it; or an input and its axis, as "ids[1]" or "0[1]" */
   int64_t min;
   int64_t max; /* INT64_MAX for no bound */
 } SlimBound;
@@ -71,6 +75,8 @@ typedef struct SlimModelSource {
    * folder, they are its other models, and it shares what they shared in their file. */
   SlimModel* const* share_with;
   size_t num_share_with;
+  const char* const* keep_float; /* patterns, as for fnmatch(), of the weights that `precision` leaves alone */
+  size_t num_keep_float;
 } SlimModelSource;
 
 /* Loads a folder that `slimtensor unpack` made, which runs its code. `instances` and `device_index` are as above. The
@@ -188,10 +194,12 @@ typedef struct SlimWeightInfo {
 SLIM_API AOTITorchError slim_model_weight_info(SlimModel* model, const char* name, SlimWeightInfo* info);
 /* A copy, which the caller deletes. */
 SLIM_API AOTITorchError slim_model_read_weight(SlimModel* model, const char* name, AtenTensorHandle* result);
-/* For writing folders: the read-only bytes in which a matrix is held at the model's precision, for products that use it
- * as it is or transposed; none if it is not held so. stored[0] and stored[1] become the start and the end of its own
- * bytes in the library or the blob, which are equal if it is not there. */
-SLIM_API AOTITorchError slim_model_compact_weight(SlimModel* model, const char* name, bool transposed, int64_t* stored,
+/* For writing folders: a weight's memory as read-only bytes, and their offset in the library or the blob, or -1. */
+SLIM_API AOTITorchError slim_model_stored_weight(SlimModel* model, const char* name, int64_t* offset,
+                                                 AtenTensorHandle* result);
+/* The bytes in which a matrix is held at the model's precision, for products that use it as it is or transposed; none
+ * if it is not held so. */
+SLIM_API AOTITorchError slim_model_compact_weight(SlimModel* model, const char* name, bool transposed,
                                                   AtenTensorHandle* result);
 /* Copies the tensors into the weights' memory, after checking their names, shapes and dtypes. Every model that shares
  * a weight sees the change. It waits for their running calls, and changes all the weights or none. */

@@ -185,6 +185,10 @@ SLIM_API void aoti_torch_check(bool condition, const char* function, const char*
                                const char* message);
 // Writes the message to stderr.
 SLIM_API void aoti_torch_warn(const char* function, const char* file, uint32_t line, const char* message);
+// The marks around each kernel of a package that was compiled with cpp.enable_kernel_profile. A profile lists them.
+SLIM_API AOTITorchError aoti_record_function_start(const char* name, void* keywords, const void* inputs, uint64_t count,
+                                                   void** mark);
+SLIM_API AOTITorchError aoti_record_function_end(void* mark);
 // Fails if the tensor holds an infinity or a NaN.
 SLIM_API AOTITorchError aoti_torch_check_inf_and_nan(const char* name, AtenTensorHandle tensor);
 

@@ -62,6 +62,16 @@ SLIM_API AOTITorchError slim_profile_start(void);
 /* Calls visit(), unless that is null, for each shim that has run since the start. */
 SLIM_API AOTITorchError slim_profile_stop(SlimProfileVisitor visit, void* context);
 
+typedef struct SlimTimedCall {
+  const char* name;
+  const char* tensors; /* a line for each: "argument" or "result", its sizes as [2, 3], and a weight's name */
+  int64_t thread;
+  int64_t start; /* in nanoseconds, on CLOCK_MONOTONIC */
+  int64_t nanoseconds;
+} SlimTimedCall;
+/* Calls visit() for each of the first 20,000 calls of the last profile. */
+SLIM_API AOTITorchError slim_profile_calls(void (*visit)(void* context, const SlimTimedCall* call), void* context);
+
 /* ---- Tensors */
 
 /* Such as "float32". The text lives for ever. */

@@ -10,6 +10,7 @@
 
 #include "core/device.h"
 #include "core/error.h"
+#include "core/storage.h"
 #include "runner/hooks/modules.h"
 #include "slimtensor/types.h"
 
@@ -17,6 +18,7 @@ namespace slim::runner {
 
 class Executor;
 class OwnChecks;
+class Poison;
 class Traps;
 class WeightLoader;
 
@@ -44,6 +46,7 @@ struct Code {
   };
   std::map<std::string, std::string, std::less<>> cubins;  // by file name
   std::vector<Team> teams;
+  bool scales_weights = false;  // as in its manifest
 };
 
 // And of its container.
@@ -84,7 +87,9 @@ class Call {
   // Throws the most exact cause that is known, unless `status` is 0 and no failure was noted.
   void finish(int32_t status);
 
-  const Traps* traps = nullptr;  // set if an input is empty
+  const Traps* traps = nullptr;             // set if an input is empty
+  Poison* poison = nullptr;                 // set while a size is on trial
+  std::vector<StorageRef>* made = nullptr;  // set while it folds weights
 
  private:
   static constinit thread_local Call* current_;

@@ -1,9 +1,10 @@
 // The modules of GPU kernels that a container loads. One from torch 2.11 never unloads them.
 #pragma once
 
-#include <mutex>
 #include <string_view>
 #include <unordered_set>
+
+#include "core/mutex.h"
 
 namespace slim::runner {
 
@@ -19,7 +20,7 @@ class Modules {
   static int load(void** module, const void* image) noexcept;
   static int unload(void* module) noexcept;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unordered_set<void*> loaded_;
 };
 

@@ -3,8 +3,9 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
-#include <mutex>
 #include <new>
+
+#include "core/mutex.h"
 
 namespace slim::runner {
 namespace {
@@ -16,7 +17,7 @@ struct Entry {
   pthread_t thread;
   Entry* next;
 };
-constinit std::mutex mutex;
+constinit Mutex mutex;
 constinit Entry* entries = nullptr;  // newest first
 
 template <class Matches>
@@ -40,11 +41,7 @@ bool is_own(const Entry& entry) { return pthread_equal(entry.thread, pthread_sel
 
 // A forked child has only the thread that forked; the objects of the others are gone.
 [[gnu::constructor]] void watch_forks() {
-  pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
-                 [] {
-                   mutex.unlock();
-                   remove_entries(false, [](const Entry& entry) { return !is_own(entry); });
-                 });
+  pthread_atfork(nullptr, nullptr, [] { remove_entries(false, [](const Entry& entry) { return !is_own(entry); }); });
 }
 
 const void* base_of(const void* address) {

@@ -3,12 +3,12 @@
 #include <ucontext.h>
 
 #include <csignal>
-#include <mutex>
 
 #include "core/pages.h"
 #include "runner/file.h"
 #include "runner/hooks/call.h"
 #include "runner/hooks/regions.h"
+#include "runner/signals.h"
 
 namespace slim::runner {
 namespace {
@@ -48,30 +48,7 @@ void handle(int signal, siginfo_t* info, void* context) {
     }
     return;
   }
-  const struct sigaction& earlier = signal == SIGFPE ? earlier_fpe : earlier_segv;
-  if ((earlier.sa_flags & SA_SIGINFO) != 0) {
-    earlier.sa_sigaction(signal, info, context);
-  } else if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) {
-    earlier.sa_handler(signal);
-  } else {
-    sigaction(signal, &earlier, nullptr);
-    raise(signal);
-  }
-}
-
-// Others may put their handlers over ours at any time, so this looks at each call.
-void install(int signal, struct sigaction& earlier) {
-  static constinit std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  struct sigaction action{};
-  sigaction(signal, nullptr, &action);
-  if (action.sa_sigaction != handle) {
-    earlier = action;
-    action = {};
-    action.sa_sigaction = handle;
-    action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
-    sigaction(signal, &action, nullptr);
-  }
+  pass_on_signal(signal, info, context, signal == SIGFPE ? earlier_fpe : earlier_segv);
 }
 
 }  // namespace
@@ -82,8 +59,8 @@ Traps::Traps()
   if (zone_ == MAP_FAILED) {
     fail_system("cannot reserve addresses for an empty tensor");
   }
-  install(SIGFPE, earlier_fpe);
-  install(SIGSEGV, earlier_segv);
+  handle_signal(SIGFPE, handle, earlier_fpe);
+  handle_signal(SIGSEGV, handle, earlier_segv);
 }
 
 Traps::~Traps() { munmap(zone_, kZone); }

@@ -7,11 +7,14 @@
 #include <memory>
 
 #include "core/handle.h"
+#include "core/mutex.h"
 #include "core/openmp.h"
 #include "core/parallel.h"
 #include "runner/executor.h"
 #include "runner/hooks/call.h"
+#include "runner/hooks/folding.h"
 #include "runner/hooks/own_checks.h"
+#include "runner/hooks/poison.h"
 #include "runner/hooks/regions.h"
 #include "runner/hooks/thread_exit.h"
 #include "runner/hooks/traps.h"
@@ -26,6 +29,14 @@ AOTITorchError get_data_ptr(AtenTensorHandle tensor, void** result) {
   const Call* call = Call::current();
   if (call != nullptr && call->failed()) [[unlikely]] {
     return AOTI_TORCH_FAILURE;
+  }
+  if (call != nullptr && call->poison != nullptr && tensor != nullptr) [[unlikely]] {
+    try {
+      call->poison->surround(tensor->tensor);
+    } catch (...) {
+      record_current_exception("trying a size of 1");
+      return AOTI_TORCH_FAILURE;
+    }
   }
   const AOTITorchError status = aoti_torch_get_data_ptr(tensor, result);
   if (call != nullptr && call->traps != nullptr && status == AOTI_TORCH_SUCCESS && *result == nullptr &&
@@ -86,9 +97,13 @@ const void* replacement_for(std::string_view name) {
                                               {"omp_get_num_threads", regions::team_size},
                                               {"omp_get_max_threads", regions::max_threads},
                                               {"__cxa_throw", regions::throw_exception},
+                                              {"__cxa_guard_acquire", __wrap___cxa_guard_acquire},
+                                              {"__cxa_guard_release", __wrap___cxa_guard_release},
+                                              {"__cxa_guard_abort", __wrap___cxa_guard_abort},
                                               {"__cxa_thread_atexit", at_thread_exit},
                                               {"_ZSt4cerr", &Call::error_stream()}});
   found = found != nullptr ? found : Modules::replacement_for(name);
+  found = found != nullptr ? found : folding_replacement_for(name);
   return found != nullptr ? found : WeightLoader::replacement_for(name);
 }
 
@@ -103,7 +118,7 @@ void* own_library() {
 
 // The library that must define a symbol, or null if the system's loader may choose.
 void* provider_of(std::string_view name) {
-  if (name.starts_with("aoti_torch_") || name.starts_with("Sleef_")) {
+  if (name.starts_with("aoti_") || name.starts_with("Sleef_")) {
     return own_library();
   }
   if (!name.starts_with("GOMP_") && !name.starts_with("omp_")) {

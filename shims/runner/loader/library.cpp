@@ -101,7 +101,13 @@ void* open_copy(ElfImage& image, const Storage& file, std::span<const std::byte>
   }
   void* handle = open_keeping_float_mode(unique_path(copy.get()).c_str());
   if (handle == nullptr) {
-    fail(ErrorKind::Unsupported, "the system cannot load its library: ", static_cast<const char*>(dlerror()));
+    const std::string cause = dlerror();  // NOLINT(concurrency-mt-unsafe): it is the thread's own
+    // The loader keeps no errno, so this asks whether there is room for the library.
+    constexpr size_t kRoomForDependencies = size_t{16} << 20;
+    const size_t room = file.nbytes() + kRoomForDependencies;
+    void* trial = mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    const bool full = trial == MAP_FAILED || munmap(trial, room) != 0;
+    fail(full ? ErrorKind::OutOfMemory : ErrorKind::Unsupported, "the system cannot load its library: ", cause);
   }
   look_for_openmp();  // a kernel library may bring one
   return handle;

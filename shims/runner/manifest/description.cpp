@@ -8,7 +8,8 @@ const char* name_of(DeviceType device) { return device == DeviceType::CPU ? "cpu
 Json json_of(const InputRule& input) {
   constexpr std::array kUses{"any", "unwritten", "written", "scratch"};
   const auto dim_of = [](const DimRule& dim) {
-    return Json::row({dim.size, dim.stride, dim.lowest, dim.highest, dim.among, dim.stride_guessed});
+    return Json::row(
+        {dim.size, dim.stride, dim.lowest, dim.highest, dim.among, dim.stride_guessed, dim.untried_below, dim.exact});
   };
   return Json::row({to_text(input.dtype), name_of(input.device), Json::list(input.dims, dim_of),
                     kUses[static_cast<size_t>(input.use)], input.name, input.unusual_layout});
@@ -58,6 +59,10 @@ Json::Json(const Manifest& manifest)
           {"gpu", manifest.gpu},
           {"checks_itself", manifest.checks_itself},
           {"calls", manifest.calls},
+          {"keeps_all_weights", manifest.keeps_all_weights},
+          {"scales_weights", manifest.scales_weights},
+          {"int4_layout", manifest.int4_layout},
+          {"unused", std::vector(manifest.unused.begin(), manifest.unused.end())},
       })) {}
 
 }  // namespace slim::runner

@@ -168,6 +168,9 @@ void Folder::describe(std::optional<std::string_view> name, ModelSource& source)
   source.cubins.clear();
   source.compact = chosen.compact;
   naming("cannot load ", path_, [&] { source.options.precision = chosen.compact.settle(source.options.precision); });
+  require(source.options.keep_float.empty() || chosen.compact.items.empty(), path_,
+          " was unpacked with a precision, so keep_float cannot apply; give --keep-float to unpack");
+  std::ranges::copy(chosen.compact.keep_float, std::back_inserter(source.options.keep_float));
   source.libraries.clear();
   opening([&] {
     for (std::string_view line : chosen.files) {

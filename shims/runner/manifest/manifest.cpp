@@ -115,6 +115,14 @@ void Manifest::read_line(std::string_view line) {
     gpu = line;
   } else if (key == "checks-itself") {
     checks_itself = true;
+  } else if (key == "keeps-all-weights") {
+    keeps_all_weights = true;
+  } else if (key == "scales-weights") {
+    scales_weights = true;
+  } else if (key == "int4-layout") {
+    int4_layout = line;
+  } else if (key == "unused") {
+    unused.insert(unquoted(line));
   } else if (key == "symbol") {
     const std::string_view symbol = take_field(line, ' ');
     const int64_t input = parse_integer(take_field(line, ' '));
@@ -170,13 +178,32 @@ void Manifest::read_input_line(std::string_view key, std::string_view line) {
     dim->among.emplace_back(line);
   } else if (key == "guessed-stride" && dim != nullptr) {
     dim->stride_guessed = true;
+  } else if (key == "untried-below" && dim != nullptr) {
+    dim->untried_below = parse_integer(line);
+  } else if (key == "exact-bounds" && dim != nullptr) {
+    dim->exact = true;
   } else {
     fail(ErrorKind::Format, "'", key, "' is not expected here");
   }
 }
 
+// Null unless the text names a dynamic size by its input and axis.
+const DimRule* Manifest::dim_at(std::string_view place) const {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto rank = std::ssize(inputs[i].dims);
+    for (int64_t axis = -rank; axis < rank; ++axis) {
+      const DimRule& dim = inputs[i].dims[(axis + rank) % rank];
+      if ((place == concat(i, "[", axis, "]") || place == concat(inputs[i].name, "[", axis, "]")) &&
+          !dim.size.constant()) {
+        return &dim;
+      }
+    }
+  }
+  return nullptr;
+}
+
 bool Manifest::has_size(std::string_view size) const {
-  return std::ranges::find(symbols, size, &SymbolRule::name) != symbols.end() ||
+  return dim_at(size) != nullptr || std::ranges::find(symbols, size, &SymbolRule::name) != symbols.end() ||
          std::ranges::any_of(inputs, [&](const InputRule& input) {
            return std::ranges::any_of(input.dims, [&](const DimRule& dim) {
              return dim.label == size && !dim.size.empty() && !dim.size.constant();
@@ -189,6 +216,14 @@ void Manifest::replace(const Bound& bound) {
   require(bound.lowest >= 0 && bound.lowest <= bound.highest, "the bounds of ", bound.name,
           " must be a least size from 0 up and a greatest that is no smaller, got ", bound.lowest, " and ",
           bound.highest);
+  const DimRule* const placed = dim_at(bound.name);
+  if (placed != nullptr && !placed->size.empty() && placed->label != bound.name) {
+    replace({placed->label, bound.lowest, bound.highest});
+    return;
+  }
+  if (placed != nullptr && placed->among.empty()) {
+    doubts.clear();
+  }
   const auto symbol = static_cast<size_t>(std::ranges::find(symbols, bound.name, &SymbolRule::name) - symbols.begin());
   const auto size_at = [&](const DimRule& dim, int64_t value) {
     return value == kNoLimit ? kNoLimit : dim.size.evaluate({}, std::vector<int64_t>(symbols.size(), value));
@@ -201,7 +236,7 @@ void Manifest::replace(const Bound& bound) {
           names.empty() ? "none" : names);
   for (InputRule& input : inputs) {
     for (DimRule& dim : input.dims) {
-      if (dim.label == bound.name) {
+      if (dim.label == bound.name || &dim == placed) {
         dim.lowest = bound.lowest;
         dim.highest = bound.highest;
       } else if (dim.size.uses_symbol(symbol)) {
@@ -211,7 +246,11 @@ void Manifest::replace(const Bound& bound) {
       } else if (std::ranges::any_of(dim.among, [&](const Expression& e) { return e.uses_symbol(symbol); })) {
         dim.lowest = std::min(dim.lowest, bound.lowest);
         dim.highest = std::max(dim.highest, bound.highest);
+      } else {
+        continue;
       }
+      dim.untried_below = 0;
+      dim.exact = true;
     }
   }
 }

@@ -1,9 +1,8 @@
 // What is known about a compiled library beyond what its own API tells. docs/architecture.md gives the format.
 #pragma once
 
-#include <atomic>
 #include <map>
-#include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,6 +17,8 @@ struct DimRule {
   Expression stride;
   std::vector<Expression> among;  // if there are any, the size is one of them
   bool stride_guessed = false;
+  int64_t untried_below = 0;  // a smaller size is accepted once a call has shown that it stays in bounds
+  bool exact = false;         // the user chose its bounds, or export() found them
 };
 
 enum class Use : uint8_t { Any, Unwritten, Written, Scratch };  // the last is overwritten, but must not seem so
@@ -29,7 +30,6 @@ struct InputRule {
   std::vector<DimRule> dims;
   std::string name;             // empty if it is not known
   bool unusual_layout = false;  // its guessed strides are neither contiguous nor channels-last
-  std::unique_ptr<std::atomic_flag> warned = std::make_unique<std::atomic_flag>();
 };
 
 struct OutputRule {
@@ -63,7 +63,7 @@ struct Manifest {
   // Throws a Format error that names the line, or an Input error for a bound that names no dimension.
   explicit Manifest(std::string_view text, std::span<const Bound> bounds = {});
 
-  // Whether a bound may have this name.
+  // Whether a bound may have this name. One such as "ids[1]" or "0[-1]" is an input's name or position, and an axis.
   bool has_size(std::string_view size) const;
   // Of the names of a tied weight, the one that the library has.
   std::string_view kept_name(std::string_view weight) const;
@@ -78,9 +78,13 @@ struct Manifest {
   std::vector<Guard> guards;
   int64_t outputs = 0;
   std::vector<OutputRule> output_rules;  // none, or one for each output
-  std::vector<std::string> doubts;       // to warn of at each load
+  std::vector<std::string> doubts;       // sizes that cannot be checked, for which a load needs the caller's bounds
   std::vector<std::string> notes;        // for `inspect`
   bool checks_itself = false;
+  bool keeps_all_weights = false;  // none was baked into the code
+  bool scales_weights = false;     // its only products of float32 weights and vectors are the weights of convolutions
+  std::string int4_layout;         // the instruction set for which libtorch packed its int4 weights
+  std::set<std::string, std::less<>> unused;           // weights of the module that the model does not read
   std::vector<std::string> calls;                      // whole lines, for the proxy executor
   std::vector<std::pair<std::string, int64_t>> teams;  // kernels, and the most threads that each has room for
   // For the weights of which it is known: whether the model writes it. Of the rest, buffers are taken to be written.
@@ -93,6 +97,7 @@ struct Manifest {
   void read_input_line(std::string_view key, std::string_view line);
   void validate() const;
   void replace(const Bound& bound);
+  const DimRule* dim_at(std::string_view place) const;
 };
 
 }  // namespace slim::runner

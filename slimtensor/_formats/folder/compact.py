@@ -4,7 +4,7 @@ import mmap
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
-from slimtensor._core.native import ffi, lib, result_of
+from slimtensor._core.native import lib, result_of
 from slimtensor._runner.parts import Parts
 from slimtensor._runner.runner import Runner
 from slimtensor.tensor import Tensor
@@ -35,15 +35,15 @@ def write_compact(file: BinaryIO, parts: Parts, runner: Runner) -> tuple[list[st
     """The manifest's lines for what it wrote, and the parts of the model's own file that are then not needed."""
     lines, spans = [], []
     for name, transposed, alone in parts.library.multiplied():
-        span = ffi.new("int64_t[2]")
+        offset, stored = runner.stored_weight(name)
         held = Tensor.from_handle(
-            result_of("AtenTensorHandle", lib.slim_model_compact_weight, runner.model, name.encode(), transposed, span)
+            result_of("AtenTensorHandle", lib.slim_model_compact_weight, runner.model, name.encode(), transposed)
         )
         if held.size:
             file.write(bytes(-file.tell() % _ALIGNMENT))
-            left_out = alone and span[1] > span[0]
+            left_out = alone and offset >= 0
             use, company = "transposed" if transposed else "plain", "alone" if left_out else "beside"
             lines.append(f"compact {file.tell()} {use} {company} {name}")
             file.write(held.numpy().data)
-            spans += [(span[0], span[1])] * left_out
+            spans += [(offset, offset + stored.size)] * left_out
     return lines, _gaps(spans)

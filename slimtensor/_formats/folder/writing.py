@@ -11,41 +11,51 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from slimtensor._core import dtypes
+from slimtensor._core.dtypes import Array
 from slimtensor._core.files import MANIFEST, FileRange
 from slimtensor._core.native import library_path
-from slimtensor._core.staging import staging
+from slimtensor._core.staging import others_in, staging
 from slimtensor._formats.folder import format
 from slimtensor._formats.folder.compact import Gap, write_compact
 from slimtensor._ops.libraries import library_files
 from slimtensor._runner.manifest import VERSION
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Parts, SeparateWeight
+from slimtensor._runner.runner import update_runners
 from slimtensor._runner.starting import start
-from slimtensor.errors import FormatError, InputError
+from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.tensor import Tensor
 
 _CHUNK = 8 << 20
 _ALIGNMENT = 64
+Patches = Sequence[tuple[int, Array]]
 
 
 def require_free(target: str) -> None:
-    if os.path.lexists(target) and not (os.path.isdir(target) and not os.listdir(target)):
+    if os.path.lexists(target) and not (os.path.isdir(target) and not others_in(target)):
         raise InputError(f"{target} exists, and is not an empty folder")
 
 
 @contextlib.contextmanager
 def _staging(target: str) -> Iterator[str]:
-    """A hidden folder that becomes the target if all goes well, and else is removed."""
+    """A hidden folder whose files become the target's if all goes well, and else are removed."""
     require_free(target)
-    target = os.path.realpath(target)
-    parent = os.path.dirname(target)
+    parent = target = os.path.realpath(target)
     while not os.path.exists(parent):
         parent = os.path.dirname(parent)
-    with staging(parent) as staged:
+    with staging(parent) as staged, contextlib.ExitStack() as undo:
         os.mkdir(staged)
         yield staged
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        os.rename(staged, target)  # which the system refuses if the target has gained a file
+        if parent != target:
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.rename(staged, target)  # which the system refuses if the target has gained a file
+            return
+        # A folder that exists keeps its mode and owner, and may be a mount point. It opens once it has its manifest.
+        require_free(target)
+        for name in sorted(os.listdir(staged), key=MANIFEST.__eq__):
+            os.rename(os.path.join(staged, name), os.path.join(target, name))
+            undo.callback(os.remove, os.path.join(target, name))
+        undo.pop_all()
 
 
 def _one_line(name: str) -> str:
@@ -55,8 +65,8 @@ def _one_line(name: str) -> str:
 
 
 class _Writer:
-    def __init__(self, folder: str, advance: Callable[[int], object], precision: str | None) -> None:
-        self._folder, self._advance, self._precision = folder, advance, precision
+    def __init__(self, folder: str, advance: Callable[[int], object], options: Options) -> None:
+        self._folder, self._advance, self._options = folder, advance, options
         self.lines: list[str] = []
         self._written: dict[int, tuple[Tensor, int]] = {}  # each memory by its address, with its offset in the file
 
@@ -74,31 +84,46 @@ class _Writer:
                 crc = zlib.crc32(chunk, crc)
             self.lines += [f"file {role} {file.tell()} {crc} {name}"] if role else []
 
-    def copy(self, role: str | None, name: str, source: FileRange, gaps: Sequence[Gap] = ()) -> None:
+    def copy(
+        self, role: str | None, name: str, source: FileRange, gaps: Sequence[Gap] = (), patches: Patches = ()
+    ) -> None:
+        """patches are bytes to write in place of the source's, each at its offset there."""
         with self.file(role, name) as file:
             done = 0
             for end, skipped in [*gaps, (source.size, 0)]:
                 while done < end:
-                    chunk = os.pread(source.fd, min(_CHUNK, end - done), source.offset + done)
+                    chunk = bytearray(os.pread(source.fd, min(_CHUNK, end - done), source.offset + done))
                     if not chunk:
                         raise FormatError(f"the file is truncated inside what would be {name}")
+                    for offset, data in patches:
+                        first, last = max(offset, done), min(offset + len(data), done + len(chunk))
+                        if first < last:
+                            chunk[first - done : last - done] = data[first - offset : last - offset].data
                     done += len(chunk)
                     self._advance(file.write(chunk))
                 done += skipped
                 self._advance(skipped)
 
-    def compact(self, parts: Parts, prefix: str) -> list[Gap]:
-        """The model is loaded to have its weights rounded. Those that are separate are left for each load to round."""
-        self.lines.append(f"precision {self._precision}")
-        if parts.separate:
-            return []
-        with (
-            contextlib.closing(start([parts], Options(precision=self._precision), {})[0]) as model,
-            self.file("compact", prefix + format.COMPACT) as file,
-        ):
-            lines, gaps = write_compact(file, parts, model.runners[0])
-        self.lines += [*map(_one_line, lines), *(f"gap {offset} {size}" for offset, size in gaps)]
-        return gaps
+    def revise(self, parts: Parts, prefix: str, given: Mapping[str, Tensor]) -> tuple[list[Gap], Patches]:
+        """The model is loaded to have its weights replaced and rounded. Each load rounds those that are separate."""
+        precision, gaps, patches = self._options.precision, list[Gap](), []
+        self.lines += [f"precision {precision}"] * bool(precision)
+        self.lines += [f"keep-float {pattern}" for pattern in self._options.keep_float]
+        own = {weight.name: given[weight.name] for weight in parts.weights() if weight.name in given}
+        if parts.separate or not (own or precision):
+            return gaps, ()
+        with contextlib.closing(start([parts], self._options, {})[0]) as model:
+            update_runners(model.runners, own)
+            for name in own:
+                offset, data = model.runners[0].stored_weight(name)
+                if offset < 0:
+                    raise UnsupportedError(f"the weight {name!r} is frozen, so it can be replaced only at load")
+                patches.append((offset, data.numpy()))
+            if precision:
+                with self.file("compact", prefix + format.COMPACT) as file:
+                    lines, gaps = write_compact(file, parts, model.runners[0])
+                self.lines += [*map(_one_line, lines), *(f"gap {offset} {size}" for offset, size in gaps)]
+        return gaps, patches
 
     def json(self, name: str, fields: dict[str, Any]) -> None:
         with self.file("python", name) as file:
@@ -124,12 +149,12 @@ class _Writer:
             yield f"tensor {offset} {dtypes.name_of(values.dtype)} {place} {shape} {stride} {_one_line(weight.name)}"
             yield from [] if weight.memory is None else [f"within {start} {data.nbytes}"]
 
-    def model(self, name: str, parts: Parts, prefix: str) -> None:
+    def model(self, name: str, parts: Parts, prefix: str, given: Mapping[str, Tensor]) -> None:
         self.lines += parts.manifest.lines()
-        library, gaps = parts.library, self.compact(parts, prefix) if self._precision else []
-        self.copy("library", prefix + format.LIBRARY, library.code, [] if library.blob else gaps)
+        library, changes = parts.library, self.revise(parts, prefix, given)
+        self.copy("library", prefix + format.LIBRARY, library.code, *(() if library.blob else changes))
         if library.blob:
-            self.copy("blob", prefix + format.BLOB, library.blob, gaps)
+            self.copy("blob", prefix + format.BLOB, library.blob, *changes)
         for kernel, source in library.cubins.items():
             self.kernel(kernel, source)
         weights = [weight[:3] for weight in parts.weights()]
@@ -166,14 +191,14 @@ def write_folder(
     given: Mapping[str, Tensor],
     target: str,
     advance: Callable[[int], object],
-    precision: str | None = None,
+    options: Options,
 ) -> None:
     """The folder appears whole or not at all. If it needs a kernel library, it gets all that are loaded.
 
     operators says how each model's are served. advance is told the bytes of the models as they are written.
     """
     with _staging(target) as staged:
-        writer = _Writer(staged, advance, precision)
+        writer = _Writer(staged, advance, options)
         shutil.copyfile(library_path(), os.path.join(staged, format.RUNTIME))
         tensors: dict[str, list[str]] = {}
         if separate := {name: parts.separate.take for name, parts in models.items() if parts.separate}:
@@ -187,7 +212,7 @@ def write_folder(
         for at, (name, parts) in enumerate(models.items()):
             several = len(models) > 1
             writer.lines += [f"model {_one_line(name)}"] * several
-            writer.model(name, parts, format.prefix_of(at) * several)
+            writer.model(name, parts, format.prefix_of(at) * several, given)
             writer.lines += libraries
             writer.lines += tensors.get(name, [])
             writer.lines += [

@@ -1,10 +1,11 @@
 """The rules for a stock package's inputs, gathered from the checks that its wrapper.cpp holds but does not run."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from slimtensor._core import dtypes
 from slimtensor._core.expressions import Expression, Operation, Size, evaluate, leaves, product, value_at
+from slimtensor._formats.pt2.batch_bounds import indexes_fixed_memory, is_choice
 from slimtensor._formats.pt2.cpp_expressions import parse_list
 from slimtensor._formats.pt2.wrapper import WAY_OUT, Wrapper
 from slimtensor._runner.manifest import DimRule, InputRule, Manifest
@@ -92,23 +93,27 @@ class _Input:
         doubtful = unknown if len(unknown) > 1 or self.free else set()
         return doubtful, bool(doubtful) and (likely is None or bool(self.free))
 
-    def rule(self, device: str, written: bool | None) -> InputRule:
+    def rule(self, device: str, written: bool | None, batches: Mapping[str, Bounds]) -> InputRule:
+        """batches are the symbols that some input's first size has, each with the bounds that its code can take."""
         doubtful, unusual = self.guess_strides()
         dims = []
         for dim in range(self.rank):
             size, (lowest, highest) = self.sizes.get(dim), self.bounds_of(dim)
-            if not isinstance(size, int):
-                # Export compiles as if no dynamic size were 1, and records 2 as the least, but 1 mostly runs rightly.
-                if lowest == value_at(size or "any", 2):
-                    lowest = value_at(size or "any", 1) or 1
-                lowest = max(lowest, 1)  # kernels may divide by it
-            dims.append(DimRule(size, self.strides[dim], lowest, highest, self.among.get(dim, ()), dim in doubtful))
+            recorded = lowest = lowest if isinstance(size, int) else max(lowest, 1)  # kernels may divide by it
+            symbols = {leaf for leaf in leaves(size or 0) if isinstance(leaf, str)}
+            if size is not None and len(symbols) == 1 and symbols <= batches.keys():
+                least, most = (None if end is None else value_at(size, end) for end in batches[symbols.pop()])
+                lowest, highest = max(min(lowest, least or lowest), 1), most
+            elif size is None and (dim, lowest) == (0, 2):
+                lowest = 1
+            among, untried = self.among.get(dim, ()), recorded if lowest < recorded else 0
+            dims.append(DimRule(size, self.strides[dim], lowest, highest, among, dim in doubtful, untried))
         use = "any" if written is None else "written" if written else "unwritten"
         return InputRule(self.dtype, self.device or device, dims, use, unusual_layout=unusual)
 
 
-def read_inputs(wrapper: Wrapper, manifest: Manifest, writes: Mapping[str, bool]) -> Manifest:
-    """Adds the rule of each input, and the symbols that the rules use."""
+def read_inputs(wrapper: Wrapper, manifest: Manifest, writes: Mapping[str, bool], kernels: Sequence[str]) -> Manifest:
+    """Adds the rule of each input, and the symbols that the rules use. kernels are the sources of those for the CPU."""
     inputs = {
         name: _Input(index, wrapper.section(f"static void check_input_{index}(", "\n}"))
         for index, name in enumerate(wrapper.input_names)
@@ -137,20 +142,25 @@ def read_inputs(wrapper: Wrapper, manifest: Manifest, writes: Mapping[str, bool]
         unchecked = [dim for dim in range(given.rank) if dim not in given.sizes and not _match(given, dim, bounded)]
         if is_used and unchecked:
             where = f"size {' and '.join(map(str, unchecked))} of input {given.index}"
-            manifest.doubts.append(f"it does not record what {where} must be, so that is not checked; {WAY_OUT}")
-    rules = [given.rule(manifest.device, writes.get(name)) for name, given in inputs.items()]
-    lowered = {
-        dim.label: None
-        for given, rule in zip(by_index, rules, strict=True)
-        for at, dim in enumerate(rule.dims)
-        if not isinstance(dim.size, int) and dim.lowest < given.bounds_of(at)[0]
-    }
-    if lowered:
-        manifest.notes.append(
-            f"it records 2 as the least for any dynamic size that may be smaller, so 1 is accepted "
-            f"({', '.join(lowered)}). A model that needs 2 then reads and writes out of bounds; bounds= or "
-            "slimtensor.export() prevents that"
-        )
+            manifest.doubts.append(
+                f"it does not record what {where} must be; {WAY_OUT}. If you will see to that size yourself, load it "
+                f"with bounds={{({given.index}, {unchecked[0]}): (LEAST, MOST)}}"
+            )
+
+    def symbols_of(sizes: Iterable[Expression]) -> set[str]:
+        return {leaf for size in sizes for leaf in leaves(size) if isinstance(leaf, str)}
+
+    batches: dict[str, Bounds] = {}
+    for symbol in symbols_of(given.sizes.get(0, 0) for given in by_index) & bounded.keys():
+        least, most = bounded[symbol]
+        if least and least > 2 and is_choice(wrapper, names, symbol, least - 1):
+            least = 2
+        if most and is_choice(wrapper, names, symbol, most):
+            fixed = [name for name, given in inputs.items() if symbol not in symbols_of(given.sizes.values())]
+            most = most if indexes_fixed_memory(wrapper, kernels, symbol, fixed) else None
+        # Export compiles as if no dynamic size were 1, and records 2 as the least, but a batch of 1 is mostly right.
+        batches[symbol] = 1 if least == 2 else least, most
+    rules = [given.rule(manifest.device, writes.get(name), batches) for name, given in inputs.items()]
     return manifest._replace(inputs=rules, symbols=symbols)
 
 

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from slimtensor._core import files, identify, operators
+from slimtensor._formats.calls import call_lines, read_nodes
 from slimtensor._formats.pt2 import record
 from slimtensor._formats.pt2.archive import Archive, Entries, Unzipped
 from slimtensor._formats.pt2.inputs import read_inputs
@@ -25,6 +26,7 @@ from slimtensor.errors import FormatError, UnsupportedError
 
 _LIBRARY = re.compile(r"(?:.*/)?data/aotinductor/([^/]+)/[^/.][^/]*\.wrapper\.so")
 _SHIM = re.compile(r"aoti_torch_(?:cpu|cuda)_\w+")
+_INT4_SHIM = "cpu__weight_int4pack_mm_cpu_tensor("
 _KERNEL_FILES = (".cubin", ".fatbin")
 
 
@@ -55,7 +57,15 @@ class _Compiled:
 
     @cached_property
     def writes(self) -> dict[str, bool]:
-        return find_writes(self.wrapper)
+        return find_writes(self.wrapper, read_nodes(self.nodes) if self.nodes else ())
+
+    @cached_property
+    def nodes(self) -> str | None:
+        return self.beside(".json") if self.files(".wrapper.json") else None
+
+    @cached_property
+    def kernels(self) -> list[str]:
+        return [self.wrapper.text, *map(self.text, self.files(".kernel.cpp").values())]
 
     @cached_property
     def record(self) -> dict[str, Any] | None:
@@ -79,6 +89,7 @@ class _Compiled:
 
 class Package(Models):
     kind = ".pt2"
+    int4_layout = ""  # of the exporter, where that is this process
 
     def __init__(self, source: files.Source) -> None:
         super().__init__()
@@ -116,9 +127,9 @@ class Package(Models):
         for at in find_scratch(model.wrapper):
             if manifest.inputs[at].use != "written":
                 manifest.inputs[at] = manifest.inputs[at]._replace(use="scratch")
-        _check_int4_layout(model.wrapper, manifest)
+        if _INT4_SHIM in model.wrapper.body and not manifest.int4_layout:
+            manifest = manifest._replace(int4_layout=self.int4_layout or _int4_layout(model.wrapper, manifest))
         blob = next(iter(model.files("_weights.blob").values()), None)
-        nodes = model.beside(".json") if model.files(".wrapper.json") else None
 
         def weights() -> list[WeightInfo]:
             with self._naming():
@@ -130,16 +141,21 @@ class Package(Models):
             with self._naming():
                 return find_products(model.wrapper, model.specs.values())
 
+        def operands() -> dict[str, set[str]] | None:
+            from slimtensor._formats.pt2.products import find_operands
+
+            with self._naming():
+                return find_operands(model.wrapper, model.specs.values(), manifest.scales_weights)
+
         def separate_weights(device: str, given: Any) -> list[SeparateWeight]:
             with self._naming():
                 return self._pickled.take(name, model.specs, given, device, manifest.name)
 
         shims = map(operators.named, set(_SHIM.findall(model.wrapper.body)))
-        if nodes or any(row and not row.built_in for row in shims):
-            from slimtensor._formats.calls import call_lines
+        if model.nodes or any(row and not row.built_in for row in shims):
             from slimtensor._formats.pt2.fallbacks import read_fallbacks
 
-            fallbacks = read_fallbacks(model.wrapper, nodes, record.own_symbols(model.record, manifest))
+            fallbacks = read_fallbacks(model.wrapper, model.nodes, record.own_symbols(model.record, manifest))
             manifest = manifest._replace(calls=tuple(call_lines(fallbacks, list(manifest.symbols))))
         library = Library(
             self._entries.range_of(model.library),
@@ -147,6 +163,7 @@ class Package(Models):
             self._entries.range_of(blob) if blob else None,
             self._entries.crc_of(blob or model.library),
             multiplied=multiplied,
+            operands=operands,
         )
         if blob or model.wrapper.holds_weights():
             return Parts(manifest, call_spec, library, weights)
@@ -171,7 +188,7 @@ class Package(Models):
             outputs=outputs,
             cpu_features=wrapper.cpu_features(metadata.get("AOTI_CPU_ISA")),
             gpu="".join(f"sm_{number}" for number in re.findall(r"^\d+", metadata.get("AOTI_COMPUTE_CAPABILITY", ""))),
-            teams=find_teams([wrapper.text, *map(model.text, model.files(".kernel.cpp").values())]),
+            teams=find_teams(model.kernels),
             metadata=metadata,
         )
         if wrapper.march() == "native":
@@ -184,22 +201,25 @@ class Package(Models):
         manifest.written.update(
             (weight, model.writes[weight]) for weight in wrapper.weight_names if weight in model.writes
         )
-        return read_inputs(wrapper, manifest, model.writes).named(call_spec), call_spec
+        return read_inputs(wrapper, manifest, model.writes, model.kernels).named(call_spec), call_spec
 
 
-def _check_int4_layout(wrapper: Wrapper, manifest: Manifest) -> None:
+def _int4_layout(wrapper: Wrapper, manifest: Manifest) -> str:
     """It is that of the exporter's processor, which is known only if Inductor used the widest vectors there."""
-    if "cpu__weight_int4pack_mm_cpu_tensor(" not in wrapper.body or os.environ.get("ATEN_CPU_CAPABILITY"):
-        return
+    if chosen := os.environ.get("ATEN_CPU_CAPABILITY"):
+        return chosen
     with open("/proc/cpuinfo") as lines:
         flags = next((line.split() for line in lines if line.startswith("flags")), [])
     here = "avx512" if "avx512vl" in flags else "avx2" if "avx2" in flags else "default"
     features = manifest.cpu_features
-    if here != ("avx512" if "AVX512" in features else "avx2" if "AVX2" in features else "default"):
+    if wrapper.march() not in ("native", None) or here != (
+        "avx512" if "AVX512" in features else "avx2" if "AVX2" in features else "default"
+    ):
         raise UnsupportedError(
             f"the layout of its int4 weights depends on the exporter's processor, which may differ from this {here}; "
             "set ATEN_CPU_CAPABILITY to what torch.backends.cpu.get_cpu_capability() gave there, in lower case"
         )
+    return here
 
 
 def _check_target(device: str, metadata: dict[str, str]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from slimtensor._formats.pt2.weights import WeightSpec
 from slimtensor._formats.pt2.wrapper import Wrapper
+from slimtensor._formats.pt2.writes import view_origins
 from slimtensor._runner.parts import Multiplied
 
 _NO_USE = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"|auto&? \w+ = constants_->at.*')
@@ -16,6 +17,25 @@ _PRODUCTS = [
     re.compile(rf"\(aoti_torch_cpu_mm_out\(.*{_RIGHT}\)\);"),
     re.compile(rf"\(aoti_torch_cpu_addmm_out\(.*{_RIGHT}, [-\d.eL]+, [-\d.eL]+\)\);"),
 ]
+_LINEAR = re.compile(r"\(aoti_torch_cpu__linear_pointwise\((?:\w+|wrap_with[^()]*\([^()]*\([^()]*\)\)), (\w+),")
+_TAKERS = {
+    "product": re.compile(r"aoti_torch_cpu_+(?:(?:add|b|badd|addb)?mm|addmv|linear|mkl_linear|mkldnn_rnn)\w*\((.*)"),
+    "convolution": re.compile(r"aoti_torch_cpu_(?:mkldnn__)?convolution(?!_transpose)\w*\((.*)"),
+}
+_SCALED = re.compile(r"aoti_torch_cpu_mul_Tensor\((\w+),.*&(\w+)_handle")
+
+
+def find_operands(wrapper: Wrapper, specs: Iterable[WeightSpec], scales: bool) -> dict[str, set[str]] | None:
+    """For each weight, the kinds of operator that are given it or a view of it. None if more may be, out of sight."""
+    if "_FOLDED_CONST_" in wrapper.body or "proxy_executor_call_function" in wrapper.body:
+        return None
+    origins = view_origins(wrapper) | {result: weight for weight, result in _SCALED.findall(wrapper.body) if scales}
+    names, found = {spec.own_name: spec.name for spec in specs}, dict[str, set[str]]()
+    for kind, pattern in _TAKERS.items():
+        for word in re.findall(r"\w+", " ".join(pattern.findall(wrapper.body))):
+            if name := names.get(origins.get(word, word)):
+                found.setdefault(name, set()).add(kind)
+    return found
 
 
 def find_products(wrapper: Wrapper, specs: Iterable[WeightSpec]) -> list[Multiplied]:
@@ -33,6 +53,7 @@ def find_products(wrapper: Wrapper, specs: Iterable[WeightSpec]) -> list[Multipl
                     uses[spec.own_name, False] += 1
                 elif layout == (spec.shape[::-1], spec.stride[::-1]):
                     uses[spec.own_name, True] += 1
+    uses.update((name, True) for name in _LINEAR.findall(wrapper.body) if name in matrices)
     return [
         Multiplied(matrices[name].name, transposed, mentions[name] == count)
         for (name, transposed), count in uses.items()

@@ -18,8 +18,11 @@ def entry_of(library: str) -> str:
     return library.rpartition("data/aotinductor/")[0] + ENTRY
 
 
-def write(library: str, fields: Mapping[str, Any]) -> str:
-    return json.dumps({"version": VERSION, "libraries": {library.rpartition("/")[2]: fields}})
+def write(libraries: Mapping[str, Mapping[str, Any]]) -> str:
+    """From the fields of each library, by its entry."""
+    return json.dumps(
+        {"version": VERSION, "libraries": {name.rpartition("/")[2]: libraries[name] for name in libraries}}
+    )
 
 
 def read(text: str, library: str) -> dict[str, Any] | None:
@@ -47,6 +50,7 @@ def apply(
         raise FormatError(f"its entry {ENTRY} cannot be read: {error!r}") from None
     return known._replace(
         name=manifest.name,
+        inputs=[rule._replace(dims=[dim._replace(exact=True) for dim in rule.dims]) for rule in known.inputs],
         written={weight.own_name: name in record["state"] for name, weight in specs.items()},
         cpu_features=list(dict.fromkeys([*manifest.cpu_features, *known.cpu_features])),
         gpu=manifest.gpu,

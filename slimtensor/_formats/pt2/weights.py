@@ -47,6 +47,9 @@ def read_specs(wrapper: Wrapper) -> dict[str, WeightSpec]:
         specs = [_spec(given) for given in fields.values() if given["from_folded"] != "true"]
     except (KeyError, ValueError) as error:
         raise FormatError(f"its wrapper.cpp does not describe a weight: {error!r}") from None
+    # Inductor gives several of the weights that it packs one name. Each then goes by its name in the library.
+    uses = Counter(spec.name for spec in specs if wrapper.holds_weights())
+    specs = [spec._replace(name=spec.own_name) if uses[spec.name] > 1 else spec for spec in specs]
     return {spec.name: spec for spec in specs}
 
 
@@ -123,6 +126,9 @@ class PickledWeights:
             return SeparateWeight(
                 spec.name, spec.on_cpu, view if given is None else spec.fill(view, given, label), memory
             )
+        if given is not None and given.read_only and (len(self._saved), place, given.stride) == (1, "cpu", spec.stride):
+            spec.check(given, label)
+            return SeparateWeight(spec.name, spec.on_cpu, given)  # which the runner reads in its file, or copies
         if given is None and saved is not None:
             given = _view(self._storage(saved), saved)
         if given is None:

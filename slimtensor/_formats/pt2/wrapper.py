@@ -9,13 +9,32 @@ from slimtensor.errors import FormatError, UnsupportedError
 
 WAY_OUT = "export it with slimtensor.export(), which records that"
 _ARM_EXTENSIONS = "SVE", "SVE2", "BF16", "I8MM", "DOTPROD", "FP16FML", "SHA3"
+_MINIMAL = "AOTInductorModel::run_impl_minimal_arrayref_interface<"
+
+
+def _without_array_refs(body: str) -> str:
+    """The code of a model that keeps buffers on the stack, in the words of one that does not."""
+    assignment = re.compile(r"auto\* (\w+) = get_data_ptr_wrapper\((\w+)\);")
+    pointers = dict(assignment.findall(body))
+    body = re.sub(
+        r"\bvar_\d+\b",
+        lambda name: f"{pointers[name[0]]}.data_ptr()" if name[0] in pointers else name[0],
+        assignment.sub("", body),
+    )
+    body = re.sub(r"borrow_arrayref_tensor_as_tensor\((\w+)\)", r"\1", re.sub(r"assert_numel\(.*", "", body))
+    return re.sub(r"std::get<(\d+)>\(inputs\)", r"std::move(inputs[\1])", body)
 
 
 class Wrapper:
     def __init__(self, text: str) -> None:
         self.text = text
         self.constructor = self.section("AOTInductorModel::AOTInductorModel(", "\n}")
-        self.body = self.section("void AOTInductorModel::run_impl(", "// AOTInductorModel::run_impl")
+        minimal = _MINIMAL in text
+        self.body = self.section(
+            _MINIMAL if minimal else "void AOTInductorModel::run_impl(", "// AOTInductorModel::run_impl"
+        )
+        if "get_data_ptr_wrapper(" in self.body or minimal:
+            self.body = _without_array_refs(self.body)
         self.input_names: list[str] = re.findall(r'inputs_info_\[\d+\]\.name = "(\w+)"', self.constructor)
         self.weight_names: list[str] = re.findall(r'\]\.name = "(\w+)";\s*constants_info_\[\d+\]\.d', self.constructor)
         counts = re.search(

@@ -41,6 +41,11 @@ def on_gpu(case, stack):
 
 
 def compile_package(case, path):
+    if isinstance(case, dict) and all(each.record is not None for each in case.values()):
+        from slimtensor.exporting import export_all
+
+        export_all({name: each.export() for name, each in case.items()}, path)
+        return
     if isinstance(case, dict):
         files = {
             name: torch._inductor.aot_compile(
@@ -55,7 +60,13 @@ def compile_package(case, path):
             from slimtensor.exporting import export
 
             if case.device == "cuda":
-                export(on_gpu(case, stack), None, path, metadata=case.record.get("metadata"))
+                export(
+                    on_gpu(case, stack),
+                    None,
+                    path,
+                    metadata=case.record.get("metadata"),
+                    check=torch.cuda.is_available(),
+                )
             else:
                 export(case.module, case.args, path, kwargs=case.kwargs, **case.record)
             return

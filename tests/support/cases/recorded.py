@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.export import Dim
 
-from support.cases import Case, case
+from support.cases import Case, Fn, case
 
 
 class Everything(nn.Module):
@@ -47,3 +47,87 @@ def everything():
     }
     record = {"dynamic_shapes": dynamic, "metadata": {"cutoff": 5.5, "a key": "=\n% é"}}
     return Case(Everything().eval(), args, {"mode": "fast"}, record=record)
+
+
+class Residual(nn.Module):
+    """Each of export()'s passes has work here. Nothing reads `spare`, and the head's bias is tiny."""
+
+    def __init__(self):
+        super().__init__()
+
+        def unit(inputs, outputs, size, *rest, **options):
+            convolution = nn.Conv2d(inputs, outputs, size, padding=size // 2, **options)
+            return nn.Sequential(convolution, nn.BatchNorm2d(outputs), *rest)
+
+        self.stem = unit(3, 32, 3, nn.SiLU(), bias=False)
+        self.block = nn.Sequential(unit(32, 32, 3, nn.ReLU6(), groups=32), unit(32, 32, 3, nn.ReLU()), unit(32, 32, 1))
+        self.head, self.spare = nn.Sequential(nn.Linear(32, 64), nn.GELU(), nn.Linear(64, 3)), nn.Linear(9, 9)
+        for part in self.modules():
+            if isinstance(part, nn.BatchNorm2d):
+                for values in part.weight, part.bias, part.running_mean, part.running_var:
+                    values.data.uniform_(0.5, 1.5)
+
+    def forward(self, image):
+        x = self.stem(image)
+        x = (self.block(x) + x).relu()
+        return self.head(x.mean((2, 3))), x.contiguous().view(x.shape[0], -1)
+
+
+@case
+def fused():
+    record = {"dynamic_shapes": {"image": {0: Dim("batch", min=1, max=64)}}}
+    return Case(Residual().eval(), (torch.randn(2, 3, 12, 12),), record=record)
+
+
+@case
+def awkward():
+    """Right, though it samples, has ties and signs, ties its sizes by a guard, and has a sliced example."""
+
+    def forward(s, x, past, mask, sliced, odds, square):
+        n = past.shape[0] + x.shape[0]
+        mask = nn.functional.pad(mask, (0, n - mask.shape[0])) if n > mask.shape[0] else mask
+        mask = mask[:n] if n < mask.shape[0] else mask
+        joined = torch.cat([past, x]) * mask[torch.arange(n)]
+        vectors = torch.linalg.eigh(square @ square.T)[1]
+        return joined, sliced.mean(1), torch.multinomial(odds.abs(), 1).unbind(), (odds * 0).topk(1), vectors
+
+    args = (
+        torch.ones(5),
+        torch.ones(7),
+        torch.ones(12),
+        torch.randn(4, 32)[:, :16],
+        torch.ones(32, 2),
+        torch.randn(3, 3),
+    )
+    sizes = {0: Dim("tokens", min=1, max=64)}, {0: Dim("past", min=0, max=64)}, {0: Dim.DYNAMIC}
+    dynamic = (*sizes, {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, None, None)
+    return Case(Fn(forward), args, record={"dynamic_shapes": (dynamic,)})
+
+
+@case
+def writer_and_reader():
+    shared = Fn(None, linear=nn.Linear(64, 64), memory=torch.zeros(4, 64))
+
+    def write(s, x):
+        return s.shared.memory.add_(s.shared.linear(x)).sum()
+
+    def read(s, x):
+        return s.shared.linear(x) @ s.shared.memory.T
+
+    return {
+        "write": Case(Fn(write, shared=shared), (torch.randn(4, 64),), record={}),
+        "read": Case(Fn(read, shared=shared), (torch.randn(3, 64),), dynamic=({0: Dim("n", min=1)},), record={}),
+    }
+
+
+@case
+def int4():
+    codes = torch.ops.aten._convert_weight_to_int4pack_for_cpu(torch.randint(16, (128, 64), dtype=torch.int32), 1)
+    scales = torch.rand(2, 128, 2).bfloat16() / 8
+
+    def forward(s, x):
+        return torch.ops.aten._weight_int4pack_mm_for_cpu(x.bfloat16(), s.w, 32, s.scales).float()
+
+    return Case(
+        Fn(forward, w=codes, scales=scales), (torch.randn(4, 64) / 8,), record={"inductor_configs": {"freezing": True}}
+    )

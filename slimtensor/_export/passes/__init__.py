@@ -1,0 +1,31 @@
+"""Rewrites of the graph that Inductor is about to lower. None changes a result beyond rounding, or a weight's name.
+
+They put in oneDNN's operators, which libtorch runs too. Inductor's own patterns then fuse a residual into those.
+"""
+
+import inspect
+from typing import Any
+
+import torch
+from torch._inductor.fx_utils import FakeTensorUpdater
+
+from slimtensor._export.passes.activations import fuse_activations
+from slimtensor._export.passes.batch_norm import fold_batch_norms
+from slimtensor._export.passes.convolutions import replace_convolutions
+from slimtensor._export.passes.linear import replace_linear_layers
+
+
+def optimize_graph(graph: Any) -> bool:
+    """Returns whether it now scales a weight in each call."""
+    # as_strided goes by the layouts that eager mode had.
+    if any("as_strided" in str(node.target) for node in graph.nodes) or not torch.backends.mkldnn.is_available():
+        return False
+    takes_module = "gm" in inspect.signature(FakeTensorUpdater).parameters
+    updater = FakeTensorUpdater(graph.owning_module if takes_module else graph)
+    replace_convolutions(graph)
+    scales_weights = fold_batch_norms(graph)
+    replace_linear_layers(graph)
+    fuse_activations(graph)
+    graph.eliminate_dead_code()
+    updater.incremental_update()  # the layouts have changed, and Inductor's patterns must see the new ones
+    return scales_weights

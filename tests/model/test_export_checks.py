@@ -1,0 +1,133 @@
+"""export() refuses what is wrong, and only that."""
+
+import collections
+import os
+import types
+
+import pytest
+import torch
+from support.cases import Fn, assert_close, recorded, to_numpy
+from torch import nn
+from torch.export import Dim
+
+import slimtensor as st
+from slimtensor._export.chance import calls_in, draws
+from slimtensor._export.comparing import Comparison
+from slimtensor._export.eager import Eager
+from slimtensor._export.example import Example
+
+torch.manual_seed(0)
+X = torch.randn(6, 50)
+HIDDEN = torch.arange(50) > 4
+
+
+def problem(right, compiled, x=X):
+    """What the comparison says of a package that computes `compiled`."""
+    module = Fn(lambda s, x: right(x))
+    random = any(draws(n.target, n.args, n.kwargs) for n in calls_in(torch.export.export(module, (x,))))
+    model = types.SimpleNamespace(run=lambda given: list(compiled(*given)), reset=lambda: None, weights={})
+    try:
+        Comparison({"m": model}, {"m": Eager(module, Example((x,), {}), random=random)}).check_examples()
+    except st.RunError as error:
+        return str(error)
+    return None
+
+
+def levels(x):
+    return (x * 40).round()
+
+
+WRONG = {
+    "beside masks": (lambda x: [x.masked_fill(HIDDEN, -1e9)], lambda x: [(x + 0.1).masked_fill(HIDDEN, -1e9)], X),
+    "on zeros": (lambda x: [x * 2], lambda x: [x * 3], X * 0),
+    "on integer zeros": (lambda x: [x * 2], lambda x: [x * 3], X.long() * 0),
+    "in one integer": (lambda x: [x.long()], lambda x: [x.long() + (x == x.max())], X),
+    "beside a sample": (lambda x: [torch.rand_like(x), x * 2], lambda x: [x, x * 3], X),
+    "in indices with no tie": (lambda x: x.topk(3), lambda x: [x.topk(3)[0], x.topk(4)[1][:, 1:]], X),
+    "in eigenvalues": (lambda x: torch.linalg.eigh(x @ x.T), lambda x: torch.linalg.eigh(x @ x.T * 2), X),
+    "in tiny values": (lambda x: [x * 1e-4], lambda x: [x * 2e-4], X),
+}
+RIGHT = {
+    "a rare sample": (lambda x: [torch.empty_like(x).bernoulli_(1e-9) + 1], lambda x: [x * 0 + 2], X),
+    "ties": (lambda x: (x * 0).topk(5), lambda x: [x[:, :5] * 0, torch.arange(45, 50).expand(6, 5)], X),
+    "signs": (lambda x: [torch.linalg.eigh(x @ x.T)[1]], lambda x: [-torch.linalg.eigh(x @ x.T)[1]], X),
+    "rounding": (lambda x: [levels(x) % 2], lambda x: [levels(x * (1 + 3e-7)) % 2], (levels(X) + 0.5) / 40),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_package_that_is_wrong(name):
+    assert "differs from eager mode's" in problem(*WRONG[name])
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_package_that_is_right(name):
+    assert problem(*RIGHT[name]) is None
+
+
+def test_an_awkward_model_exports_and_keeps_the_least_sizes_that_were_asked_for():
+    example = recorded.awkward()
+    given = torch.full((1,), 3.0), torch.ones(0), torch.ones(1), *example.args[3:]
+    with st.load(recorded.awkward.path) as model:
+        assert [spec.shape[0].min for spec in model.inputs[:3]] == [1, 0, 1]
+        joined, means, _, (values, indices), _ = model(*given)
+        assert_close(to_numpy([joined, means]), to_numpy([given[0], given[3].mean(1)]))
+        assert (values.shape, indices.dtype) == ((32, 1), torch.int64)
+        with pytest.raises(st.InputError, match=r"tokens at most 64, got [^.]*$"):
+            model(torch.ones(65), torch.ones(0), torch.ones(65), *given[3:])
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.position, self.seen, self.table = 0, [], nn.Parameter(torch.randn(64, 50))
+
+    def forward(self, x):
+        self.position += 1
+        self.seen.append(1)
+        return x + self.table[self.position - 1]
+
+
+class Scaling(nn.Module):
+    def forward(self, x):
+        return x * 2 if self.training else x
+
+
+@pytest.mark.parametrize(
+    ("module", "args", "options", "message"),
+    [
+        (Counting().eval(), (X,), {}, "keeps state in position, seen"),
+        (nn.Sequential(nn.Linear(50, 4), nn.Dropout(0.1)), (X * 0,), {}, r"eval\(\)"),
+        (nn.BatchNorm1d(50), (X,), {}, r"eval\(\)"),
+        (Scaling(), (X,), {}, r"eval\(\)"),
+        (Fn(lambda s, x, n: x[:n]), (X, 3), {"dynamic_shapes": ((None, Dim.DYNAMIC),)}, "0-d tensor"),
+        (Fn(lambda s, batch: batch["x"]), (collections.UserDict(x=X),), {}, r"kwargs=dict\(batch\)"),
+        (Fn(lambda s, x: (x, types.SimpleNamespace(keys=x))), (X,), {}, "returns a SimpleNamespace.*use_cache=False"),
+    ],
+)
+def test_what_no_package_could_stand_for_is_refused_with_the_way_out(module, args, options, message, tmp_path):
+    before = repr(vars(module)), repr(module.state_dict())
+    with pytest.raises(st.SlimTensorError, match=message):
+        st.export(module, args, tmp_path / "m.pt2", **options)
+    assert (repr(vars(module)), repr(module.state_dict())) == before
+    assert not os.listdir(tmp_path)
+
+
+def test_programs_in_one_package_share_their_weights_and_state():
+    cases = recorded.writer_and_reader()
+    models = st.load_all(recorded.writer_and_reader.path)
+    assert models["read"].inputs[0].shape[0] == ("n", 1, None)
+    for name in "write", "read", "write", "read":
+        assert_close(models[name](*cases[name].arrays()), cases[name].eager(*cases[name].arrays()), 1e-3)
+    models["write"].update_weights({"shared.linear.bias": torch.zeros(64)})
+    assert not models["read"].weights["shared.linear.bias"].any()
+    with pytest.raises(st.InputError, match="shares state with write"):
+        st.load(recorded.writer_and_reader.path, name="read")
+
+
+@pytest.mark.parametrize(
+    ("programs", "message"), [({}, "a mapping"), ({"a/b": 1}, "name"), ({"a": nn.ReLU()}, "is a ReLU")]
+)
+def test_wrong_programs(programs, message, tmp_path):
+    with pytest.raises(st.InputError, match=message):
+        st.export_all(programs, tmp_path / "m.pt2")

@@ -1,0 +1,97 @@
+"""Each of export()'s passes fires, changes no result, and leaves a near miss alone."""
+
+import re
+import zipfile
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.cases import Fn, assert_close, recorded, to_numpy
+from torch import nn
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.fx_passes.post_grad import view_to_reshape
+from torch._inductor.virtualized import V
+
+import slimtensor as st
+from slimtensor._export.passes import optimize_graph
+
+torch.manual_seed(0)
+IMAGE, ROWS = torch.randn(2, 4, 6, 6), torch.randn(2, 3, 8)
+
+
+def norm():
+    made = nn.BatchNorm2d(8)
+    for values in made.weight, made.bias, made.running_mean, made.running_var:
+        values.data.uniform_(0.5, 1.5)
+    return made
+
+
+def optimized(forward, x):
+    """Each oneDNN operator's activation, whether a weight is scaled, and whether arithmetic is left after them."""
+    members = {"conv": nn.Conv2d(4, 8, 3), "norm": norm(), "linear": nn.Linear(8, 8), "gray": nn.Conv2d(1, 8, 3)}
+    module = Fn(forward, **members, each=torch.rand(8, 1, 1) + 1, row=torch.rand(4))
+    with torch.no_grad():
+        traced = torch.export.export(module, (x,)).run_decompositions(select_decomp_table()).module(check_guards=False)
+        view_to_reshape(traced)
+        with V.set_fake_mode(next(n.meta["val"] for n in traced.graph.nodes if n.op == "placeholder").fake_mode):
+            scaled = optimize_graph(traced.graph)
+        traced.recompile()
+        torch.testing.assert_close(traced(x), module(x), rtol=1e-4, atol=1e-4)
+    fused = [node for node in traced.graph.nodes if "mkldnn" in str(node.target)]
+    return [node.args[-3] for node in fused], scaled, any(u.op != "output" for node in fused for u in node.users)
+
+
+@pytest.mark.parametrize(
+    ("forward", "expected"),
+    [
+        (lambda s, x: s.norm(s.conv(x)), (["none"], True, False)),
+        (lambda s, x: F.relu6(s.each * (s.conv(x) - s.each) / s.each), (["hardtanh"], True, False)),
+        (lambda s, x: s.conv(x) + s.each, (["none"], False, False)),
+        (lambda s, x: (y := s.conv(x)) + s.norm(y), (["none"], False, True)),  # the plain result is used too
+        (lambda s, x: s.conv(x) * s.row, (["none"], False, True)),  # by column
+        (lambda s, x: s.conv(x) * (s.each * x.sum()), (["none"], False, True)),  # by an input
+        (lambda s, x: s.each - s.conv(x), (["none"], False, True)),
+        (lambda s, x: s.norm(s.gray(x[:, :1])), ([], False, False)),
+        (lambda s, x: s.conv(x).as_strided([4], [3]), ([], False, False)),
+    ],
+)
+def test_convolutions_and_batch_norms(forward, expected):
+    assert optimized(forward, IMAGE) == expected
+
+
+@pytest.mark.parametrize(
+    ("activation", "name"),
+    [
+        (F.relu, "relu"), (F.silu, "swish"), (lambda y: y * y.sigmoid(), "swish"), (F.gelu, "gelu"), (F.tanh, "tanh"),
+        (lambda y: F.gelu(y, approximate="tanh"), "gelu"), (F.hardswish, "hardswish"), (F.leaky_relu, "leaky_relu"),
+        (lambda y: y.clamp(-0.25, 300), "hardtanh"), (lambda y: y * (1.702 * y).sigmoid(), None), (F.elu, None),
+        (lambda y: y.clamp(min=1e-4), None), (lambda y: (y.relu(), y), None),
+    ],
+)  # fmt: skip
+def test_activations(activation, name):
+    assert optimized(lambda s, x: activation(s.conv(x)), IMAGE)[0] == [name or "none"]
+    assert optimized(lambda s, x: activation(s.linear(x)), ROWS)[0] == [name] * bool(name)
+
+
+def test_a_linear_layer_stays_where_generated_code_goes_on_with_its_activation():
+    assert optimized(lambda s, x: F.silu(s.linear(x)) * x, ROWS)[0] == []
+
+
+def test_a_package_has_them_all_and_runs_on_libtorch_too():
+    with zipfile.ZipFile(recorded.fused.path) as package:
+        code = package.read(next(name for name in package.namelist() if name.endswith("wrapper.cpp"))).decode()
+    calls = re.findall(r'aoti_torch_cpu_\w+pointwise\w*\(.*?"(\w+)"', code)
+    assert calls == ["swish", "hardtanh", "relu", "add", "gelu"]
+    example = recorded.fused()
+    with torch.no_grad():
+        theirs = to_numpy(torch._inductor.aoti_load_package(str(recorded.fused.path))(*example.args))
+    assert_close(theirs, example.eager(*example.arrays()), 1e-3)
+
+
+def test_folded_weights_are_packed_once_for_a_model_and_its_clones():
+    arrays = recorded.fused().arrays()
+    with st.load(recorded.fused.path) as model, model.clone() as clone:
+        model(*arrays), model(*arrays)
+        held = st.memory_stats().allocated_bytes
+        clone(*arrays), clone(*arrays)
+        assert st.memory_stats().allocated_bytes == held
