@@ -33,35 +33,36 @@ FILES ?= $(shell $(PY) -m tools.changed_sources $(SINCE) $(filter shims/%.cpp cu
 PYTEST = -q -n $(JOBS) --dist worksteal
 CMAKE = cmake $(if $(shell PATH="$(PATH)" command -v ninja),-G Ninja) --log-level=WARNING
 
-# The folder of the model that a script exports. It depends on the script, its libraries and the CPU's features.
-exported = $(SLIMTENSOR_CACHE)/demo/$(basename $(notdir $(1)))-$(shell grep -hm1 -E '^(flags|Features)' /proc/cpuinfo \
-  | cat - $(1) requirements-dev.txt | cksum | cut -d' ' -f1)
-# Runs that script, unless its last file is there.
-export_once = @test -f $(call exported,$(1))/$(2) || { echo "==> Exporting the model with torch (once)"; \
-  PYTHONPATH=$(CURDIR) $(PY) $(1) $(call exported,$(1)); }
+# The folder of an exported model. It depends on the exporter, its libraries and the CPU's features.
+exported = $(SLIMTENSOR_CACHE)/demo/$(notdir $(1))-$(shell (echo '$(1)'; grep -hm1 -E '^(flags|Features)' /proc/cpuinfo) \
+  | cat - slimtensor/hf/_*.py requirements-dev.txt | cksum | cut -d' ' -f1)
+export_once = @test -f $(call exported,$(1))/model.pt2 || { echo "==> Exporting $(1) with torch (once)"; \
+  $(PY) -m slimtensor export $(1) $(call exported,$(1)); }
+EMBEDDER = sentence-transformers/all-MiniLM-L6-v2
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+WHISPER = openai/whisper-tiny
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
 .PHONY: demo chat transcribe demo-env build wheel cudasim packages test sanitize opinfo gpu-check kernel-table bench \
   lint tidy format clean toolchain
 
-demo: demo-env
-	$(call export_once,examples/export_minilm.py,minilm.pt2)
-	@$(DEMO_VENV)/bin/python -I examples/rank_sentences.py $(call exported,examples/export_minilm.py) $${QUERY:+"$$QUERY"}
+demo: build demo-env
+	$(call export_once,$(EMBEDDER))
+	@$(DEMO_VENV)/bin/python -I examples/rank_sentences.py $(call exported,$(EMBEDDER)) $${QUERY:+"$$QUERY"}
 
 chat: build demo-env
-	$(call export_once,examples/chat/export_chat.py,chat.pt2)
-	@$(DEMO_VENV)/bin/python -I examples/chat/chat.py $(call exported,examples/chat/export_chat.py) $(CHAT)
+	$(call export_once,$(MODEL))
+	@$(DEMO_VENV)/bin/python -I examples/chat/chat.py $(call exported,$(MODEL)) $(CHAT)
 
 transcribe: $(if $(WAV),build demo-env)
 	@test -n "$$WAV" || { echo "Name the recording: make transcribe WAV=speech.wav"; exit 1; }
-	$(call export_once,examples/transcribe/export_whisper.py,decoder.pt2)
-	@$(DEMO_VENV)/bin/python -I examples/transcribe/transcribe.py \
-	  $(call exported,examples/transcribe/export_whisper.py) "$$WAV"
+	$(call export_once,$(WHISPER))
+	@$(DEMO_VENV)/bin/python -I examples/transcribe/transcribe.py $(call exported,$(WHISPER)) "$$WAV"
 
 demo-env: wheel
 	@echo "==> Installing slimtensor and tokenizers in an environment of their own"
 	@test -x $(DEMO_VENV)/bin/python || $(PY) -m venv --clear --without-pip $(DEMO_VENV)
-	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-compile dist/slimtensor-*.whl
+	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-compile dist/slimtensor-*.whl jinja2
 	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-deps --force-reinstall \
 	  dist/slimtensor-*.whl 'tokenizers==0.23.*'
 

@@ -1,4 +1,4 @@
-"""What a conversation of examples/chat costs. As a program, it holds some and prints their tokens and memory."""
+"""What a conversation of hf.Generator costs. As a program, it holds some and prints their tokens and memory."""
 
 import json
 import subprocess
@@ -17,7 +17,8 @@ from bench.harness import BURST_SECONDS, Options, turns
 from bench.packages import ROOT, SMOLLM2, cache, run_quietly
 from bench.report import Report, duration, markdown, megabytes
 from bench.worker import Session
-from examples.chat.chat import SYSTEM, Conversation, Sampler, turn
+from examples.chat.chat import prompt_of
+from slimtensor import hf
 
 LARGE, SMALL, POSITION, TOKENS = 2048, 128, 64, 64
 SUBJECTS = ["tides", "bread", "volcanoes", "chess", "bees", "railways", "rainbows", "the piano"]
@@ -25,26 +26,31 @@ SUBJECTS = ["tides", "bread", "volcanoes", "chess", "bees", "railways", "rainbow
 
 def folder_of(capacity: int) -> Path:
     folder = cache() / f"chat-{capacity}"
-    if not (folder / "chat.pt2").exists():
+    if not (folder / "model.pt2").exists():
         print(f"Exporting {folder}. This is done once, and takes a few minutes.", file=sys.stderr)
-        command = "-m", "examples.chat.export_chat", str(folder), f"--capacity={capacity}"
+        command = "-m", "slimtensor", "export", SMOLLM2, str(folder), f"--capacity={capacity}"
         run_quietly("Exporting the chat model", sys.executable, *command)
     return folder
 
 
-def prompts() -> tuple[list[int], list[list[int]]]:
-    """The tokens of the system prompt, and of each question."""
-    tokenizer = Tokenizer.from_file(str(folder_of(LARGE) / "tokenizer.json"))
-    questions = [turn("user", f"Write a long essay on {subject}.") + "<|im_start|>assistant\n" for subject in SUBJECTS]
-    return tokenizer.encode(turn("system", SYSTEM)).ids, [tokenizer.encode(text).ids for text in questions]
+def prompts() -> list[list[int]]:
+    folder = folder_of(LARGE)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    asked = ([{"role": "user", "content": f"Write a long essay on {subject}."}] for subject in SUBJECTS)
+    return [tokenizer.encode(prompt_of(folder, messages)).ids for messages in asked]
 
 
 def converse(at_once: int) -> None:
-    system, questions = prompts()
-    model = st.load(folder_of(LARGE) / "chat.pt2")
-    model(np.array(system))
+    generator, questions = hf.Generator(folder_of(LARGE)), prompts()
+    system = next(at for at, ids in enumerate(zip(*questions, strict=False)) if len(set(ids)) > 1)
+    generator.generate(questions[0][:system], max_new_tokens=0)
+
+    def reply(ids: list[int]) -> list[int]:
+        with generator.clone() as own:
+            return list(own.generate(ids[system:], max_new_tokens=TOKENS, temperature=0))
+
     with ThreadPoolExecutor(at_once) as pool:
-        replies = list(pool.map(lambda ids: list(Conversation(model).reply(ids, Sampler(), TOKENS)), questions))
+        replies = list(pool.map(reply, questions))
     print(json.dumps([replies, Session(lambda: None).memory()[0]]))
 
 
@@ -58,22 +64,22 @@ def from_transformers() -> list[int]:
     import torch
     import transformers
 
-    system, questions = prompts()
+    prompt = prompts()[0]
     model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
-    tokens = model.generate(torch.tensor([system + questions[0]]), do_sample=False, max_new_tokens=TOKENS)
-    return list(tokens[0, len(system + questions[0]) :].tolist())
+    tokens = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=TOKENS)
+    return list(tokens[0, len(prompt) :].tolist())
 
 
 def token_times(models: dict[int, st.Model], rounds: int) -> dict[int, float]:
     times: dict[int, list[float]] = {capacity: [] for capacity in models}
     for model in models.values():
-        model(np.arange(100, 100 + POSITION))
+        model(np.arange(100, 100 + POSITION)[None])
     for capacity in turns(models, rounds, "a token"):
         end = time.perf_counter() + BURST_SECONDS
         while time.perf_counter() < end:
-            models[capacity].update_weights({"length": np.array([POSITION])})
+            models[capacity].update_weights({"kv_cache.length": np.array([POSITION])})
             start = time.perf_counter()
-            models[capacity](np.array([100]))
+            models[capacity](np.array([[100]]))
             times[capacity].append(time.perf_counter() - start)
     return {capacity: median(found) for capacity, found in times.items()}
 
@@ -88,11 +94,11 @@ def run(options: Options, report: Report) -> None:
     folders = {capacity: folder_of(capacity) for capacity in (SMALL, LARGE)}
     (alone, one), (together, all_eight) = held(1), held(len(SUBJECTS))
     with ExitStack() as stack:
-        models = {size: stack.enter_context(st.load(folder / "chat.pt2")) for size, folder in folders.items()}
+        models = {size: stack.enter_context(st.load(folder / "model.pt2")) for size, folder in folders.items()}
         seconds = token_times(models, options.rounds)
         clones = {size: median(clone_time(model) for _ in range(options.rounds)) for size, model in models.items()}
         weights = models[LARGE].weights
-        state = sum(weights[name].nbytes for name in weights if name.startswith(("keys", "values")))
+        state = sum(weights[name].nbytes for name in weights if name.startswith(("kv_cache.keys", "kv_cache.values")))
     rows = [
         [f"A token at position {POSITION}", *(duration(seconds[size]) for size in folders)],
         ["`clone()`", *(duration(clones[size]) for size in folders)],

@@ -23,13 +23,13 @@ SENTENCES = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where export_minilm.py wrote the model")
+    parser.add_argument("folder", type=Path, help="where `slimtensor export` wrote the model")
     parser.add_argument("query", nargs="?", default=QUERY)
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     options = parser.parse_args()
-    for name in ("minilm.pt2", "tokenizer.json"):
+    for name in ("model.pt2", "tokenizer.json"):
         if not (options.folder / name).is_file():
-            parser.error(f"{options.folder} has no {name}: run export_minilm.py first, or `make demo`")
+            parser.error(f"{options.folder} has no {name}: run `make demo`")
 
     tokenizer = Tokenizer.from_file(str(options.folder / "tokenizer.json"))
     tokenizer.enable_padding()
@@ -38,10 +38,12 @@ def main() -> None:
     ids, mask = np.array([text.ids for text in encoded]), np.array([text.attention_mask for text in encoded])
 
     start = time.perf_counter()
-    with st.load(options.folder / "minilm.pt2") as model:
+    with st.load(options.folder / "model.pt2") as model:
         loaded = time.perf_counter()
-        _, vectors = model(ids, mask)
+        hidden = model(ids, mask, np.zeros_like(ids))["last_hidden_state"]
         done = time.perf_counter()
+    vectors = (hidden * mask[..., None]).sum(1)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 
     print(f"\n{options.query}")
     for score, sentence in sorted(zip(vectors[1:] @ vectors[0], options.sentences, strict=True), reverse=True):

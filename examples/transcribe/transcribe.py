@@ -1,6 +1,5 @@
 """python transcribe.py FOLDER FILE.wav: print what is said. Needs slimtensor and tokenizers, and no torch."""
 
-import json
 import sys
 import wave
 from pathlib import Path
@@ -9,7 +8,9 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-import slimtensor as st
+from slimtensor import hf
+
+SECONDS = 30  # that Whisper hears at a time
 
 
 def read_wav(path: str, rate: int) -> Any:
@@ -25,38 +26,15 @@ def read_wav(path: str, rate: int) -> Any:
     return np.fft.irfft(np.fft.rfft(samples), count) * count / len(samples) if count and own_rate != rate else samples
 
 
-def transcribe(encoder: st.Model, decoder: st.Model, tokenizer: Any, samples: Any) -> str:
-    heard = encoder(samples.astype(np.float32))
-    cache: list[Any] = [np.zeros(np.array(spec.shape), spec.dtype) for spec in decoder.inputs[3:]]
-    tokens: list[int] = []
-
-    def read(token: int) -> Any:
-        tokens.append(token)
-        return decoder(np.array([token]), np.array([len(tokens) - 1]), heard, cache)
-
-    languages = list(json.loads(decoder.metadata["languages"]).values())
-    read(languages[read(tokenizer.token_to_id("<|startoftranscript|>"))[languages].argmax()])
-    read(tokenizer.token_to_id("<|transcribe|>"))
-    token, end = tokenizer.token_to_id("<|notimestamps|>"), tokenizer.token_to_id("<|endoftext|>")
-    suppressed = json.loads(decoder.metadata["suppress"])
-    while token != end and len(tokens) < cache[0].shape[2]:
-        scores = read(token)
-        scores[suppressed] = -np.inf
-        token = int(scores[: end + 1].argmax())  # the special tokens come after the words
-    return str(tokenizer.decode(tokens)).strip()
-
-
 def main(folder: Path, path: str) -> None:
-    encoder, decoder = st.load(folder / "encoder.pt2"), st.load(folder / "decoder.pt2")
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    whisper, tokenizer = hf.Generator(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    rate = int(whisper.metadata["sampling_rate"])
     try:
-        samples = read_wav(path, int(encoder.metadata["rate"]))
+        samples = read_wav(path, rate)
     except (OSError, EOFError, wave.Error) as error:
         sys.exit(f"Cannot read {path} as a WAV file of integer samples: {error}")
-    window = int(str(encoder.inputs[0].shape[0]))
-    for start in range(0, len(samples), window):
-        part = samples[start : start + window]
-        print(transcribe(encoder, decoder, tokenizer, np.pad(part, (0, window - len(part)))), flush=True)
+    for start in range(0, len(samples), SECONDS * rate):
+        print(tokenizer.decode(list(whisper.generate(samples[start : start + SECONDS * rate]))).strip(), flush=True)
 
 
 if __name__ == "__main__":

@@ -119,8 +119,8 @@ def test_cpp_classes(cli, command, tmp_path):
 def test_cpp_program(cli, build, tmp_path):
     cli("unpack", chat.on_cpu.path, tmp_path)
     with st.load(tmp_path) as model:
-        expected = [int(model(np.array([7, 8, 9]))["scores"].argmax())]
-        expected += [int(model(np.array(expected))["scores"].argmax())]
+        expected = [int(model(np.array([[7, 8, 9]]))["logits"].argmax())]
+        expected += [int(model(np.array([expected]))["logits"].argmax())]
     assert run(build("cpp_program") / "generate", tmp_path, "2", "7", "8", "9").split() == list(map(str, expected))
 
 

@@ -41,4 +41,9 @@ def test_the_top_of_the_package_holds_what_users_import():
     """Pickles name `loading` and `origin`."""
     public = {path.stem for path in PACKAGE.iterdir() if (path.suffix == ".py" or (path / "__init__.py").exists())}
     homes = {getattr(getattr(st, name), "__module__", f"slimtensor.{name}").split(".")[1] for name in st.__all__}
-    assert {name for name in public if not name.startswith("_")} <= {*homes, "origin"}
+    assert {name for name in public if not name.startswith("_")} <= {*homes, "origin", "hf"}
+
+
+def test_only_the_command_line_imports_hf():
+    users = [name for name, path in MODULES.items() if any("slimtensor.hf" in each for each in imported_by(path))]
+    assert [name for name in users if not name.startswith("slimtensor.hf")] == ["slimtensor._cli.export"]
