@@ -63,10 +63,12 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Whether there is a GPU that slimtensor can use."""
     return device_count() > 0
 
 
 def current_device() -> int:
+    """The index of this thread's GPU."""
     return int(result_of("int32_t", lib.aoti_torch_get_current_device_index))
 
 
@@ -153,9 +155,11 @@ class Stream:
 
     @property
     def device(self) -> str:
+        """The GPU that it belongs to."""
         return f"cuda:{self._index}"
 
     def synchronize(self) -> None:
+        """Wait until its work is done."""
         check(lib.slim_cuda_stream_synchronize(self._pointer, self._index))
 
     def wait_stream(self, other: object) -> None:
@@ -177,6 +181,7 @@ class Stream:
 
 
 def current_stream(device: object = None) -> Stream:
+    """The stream that this thread uses on a GPU."""
     index = _index(device)
     pointer = result_of("void*", lib.aoti_torch_get_current_cuda_stream, index)
     return Stream.wrap(int(ffi.cast("uintptr_t", pointer)), index)

@@ -8,6 +8,8 @@ from slimtensor.errors import InputError
 
 
 class MemoryStats(NamedTuple):
+    """How much memory tensors take on a device."""
+
     live_tensors: int  # handles, also those behind arrays and capsules made from tensors
     allocated_bytes: int
     cached_bytes: int  # free, and kept for reuse
@@ -34,6 +36,7 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
+    """The number of threads that operators and models use."""
     return int(result_of("int32_t", lib.slim_get_num_threads))
 
 

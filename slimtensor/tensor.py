@@ -49,6 +49,7 @@ class Tensor(glue.BufferExporter):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
         info = self._info
         return tuple(ffi.unpack(info.sizes, info.dim))
 
@@ -60,6 +61,7 @@ class Tensor(glue.BufferExporter):
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return int(self._info.dim)
 
     @property
@@ -69,15 +71,18 @@ class Tensor(glue.BufferExporter):
 
     @property
     def dtype(self) -> DType:
+        """NumPy's dtype, or that of ml_dtypes where NumPy has none."""
         return dtypes.from_code(self._info.dtype)
 
     @property
     def device(self) -> str:
+        """Such as "cpu" or "cuda:0"."""
         info = self._info
         return devices.name_of(info.device_type, info.device_index)
 
     @property
     def storage_offset(self) -> int:
+        """In elements, from the start of the storage to the first element."""
         return int(self._info.storage_offset)
 
     @property
@@ -92,6 +97,7 @@ class Tensor(glue.BufferExporter):
 
     @property
     def read_only(self) -> bool:
+        """Whether writes are refused."""
         return bool(self._info.read_only)
 
     # ---- Views
@@ -107,6 +113,7 @@ class Tensor(glue.BufferExporter):
         return _made_by(lib.slim_tensor_as_strided, self._handle, len(sizes), sizes, strides, offset)
 
     def permute(self, *dims: int | Sequence[int]) -> Tensor:
+        """A view with the dimensions in this order."""
         order = memory.integers(dims[0] if len(dims) == 1 else dims, "dimensions")
         return _made_by(lib.slim_tensor_permute, self._handle, len(order), order)
 
@@ -155,6 +162,7 @@ class Tensor(glue.BufferExporter):
         return _made_by(lib.slim_tensor_to, self._handle, code, *devices.parse(device or self.device))
 
     def item(self) -> bool | int | float | complex:
+        """The only element, as a Python number."""
         if self.size != 1:
             raise InputError(f"item() needs a tensor of one element, got shape {self.shape}")
         value: bool | int | float | complex = self._printable().numpy().item()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -91,6 +91,19 @@ def _compare(
             Sizes(comparison, name, description, eagers[name]).settle()
 
 
+def _copy_views(files: Iterable[Any]) -> None:
+    """torch cannot store a weight apart if it is only a part of its storage, as a periodic window is."""
+    places = [
+        (weights, name, *pair) for weights in files if isinstance(weights, dict) for name, pair in weights.items()
+    ]
+    whole, copies = {facts.storage_ptr for *_, facts in places if facts.is_complete()}, {}
+    for weights, name, tensor, facts in places:
+        if facts.storage_ptr not in whole and tensor.is_contiguous():
+            if (key := (facts.start, facts.shape, tensor.dtype)) not in copies:
+                copies[key] = tensor.detach().clone()
+            weights[name] = copies[key], type(facts)(copies[key])
+
+
 def write_package(programs: Mapping[str, Traced], path: str, settings: Settings) -> None:
     given = settings.inductor_configs
     options, features = target(settings.cpu, given)
@@ -103,6 +116,7 @@ def write_package(programs: Mapping[str, Traced], path: str, settings: Settings)
     with staging(folder) as staged:
         staged = os.path.join(os.path.dirname(staged), os.path.basename(path))  # the name goes into the archive
         compiled = {name: compile_program(each.program, configs, settings.optimize) for name, each in programs.items()}
+        _copy_views(file for each in compiled.values() for file in each.files)
         package_aoti(staged, {name: each.files for name, each in compiled.items()})
         keeps_tiny = bool(configs["always_keep_tensor_constants"])
         with Draft(staged) as draft:

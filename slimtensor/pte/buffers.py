@@ -26,6 +26,7 @@ class FreeableBuffer:
     def from_address(
         address: int, size: int, release: Callable[[], object] | None = None, device: str | None = None
     ) -> "FreeableBuffer":
+        """A buffer over memory that you vouch for."""
         if not (isinstance(address, int) and isinstance(size, int) and 0 <= address <= address + size <= 1 << 64):
             raise InputError(f"expected an address and a size that fit in 64 bits, got {address!r} and {size!r}")
         buffer = FreeableBuffer.__new__(FreeableBuffer)
@@ -51,6 +52,7 @@ class FreeableBuffer:
 
     @property
     def address(self) -> int:
+        """Of its first byte."""
         return self._contents()[1]
 
     @property
@@ -66,6 +68,7 @@ class FreeableBuffer:
         return bytes(self.data)
 
     def free(self) -> None:
+        """Let go of the memory."""
         try:
             release = self._held.pop()[3]
         except (IndexError, AttributeError):  # freed before, or never made

@@ -41,18 +41,23 @@ class BundledMethodTestSuite(Table):
 
 @dataclass
 class BundledProgram(Root):
+    """A .bpte: a program with test cases."""
+
     version: U32 = _VERSION
     method_test_suites: list[BundledMethodTestSuite] = field(default_factory=list)
     program: Bulk = b""  # a whole .pte
 
     @staticmethod
     def open(path: str | os.PathLike[str]) -> "BundledProgram":
+        """Read a .bpte."""
         return deserialize_bpte_binary(path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as a .bpte."""
         serialize_bpte_binary(self).save(path)
 
     def pte_file(self) -> PTEFile:
+        """The program inside it."""
         try:
             return read_pte(mapping.as_bytes(self.program))
         except FormatError as error:
@@ -79,4 +84,5 @@ def deserialize_bpte_binary(data: files.Source) -> BundledProgram:
 
 
 def serialize_bpte_binary(bundle: BundledProgram) -> Serialized:
+    """The bytes of a .bpte."""
     return Serialized(flatbuffer.write(bundle, b"BP08", {BundledProgram: 32})[0])

@@ -36,6 +36,8 @@ class DelegateInfo(NamedTuple):
 
 
 class MethodMeta(NamedTuple):
+    """What a method takes, gives and needs."""
+
     name: str
     inputs: tuple[TensorInfo | ScalarInfo, ...]
     outputs: tuple[TensorInfo | ScalarInfo, ...]
@@ -53,6 +55,8 @@ class NamedDataInfo(NamedTuple):
 
 
 class FileInfo(NamedTuple):
+    """What an ExecuTorch file holds."""
+
     kind: str  # ".pte", ".ptd" or ".bpte"
     nbytes: int
     methods: tuple[MethodMeta, ...]

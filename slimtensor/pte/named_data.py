@@ -76,6 +76,7 @@ class NamedDataMap:
         return len(self._items)
 
     def require(self, keys: Iterable[str], advice: str = "") -> None:
+        """Raise an error unless it has these keys."""
         if missing := [key for key in dict.fromkeys(keys) if key not in self._items]:
             listed = ", ".join(map(repr, missing[:8])) + (f" and {len(missing) - 8} more" if missing[8:] else "")
             origins = ", ".join(dict.fromkeys(item.origin for item in self._items.values()))
@@ -98,6 +99,7 @@ class NamedDataMap:
     __getitem__ = get_data
 
     def get_layout(self, key: str) -> TensorLayout | None:
+        """The layout of the tensor with this key."""
         return self._item(key).entry.layout
 
     def to(self, device: object) -> "NamedDataMap":

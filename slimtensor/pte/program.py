@@ -31,6 +31,7 @@ class PTEFile(flatbuffer.Table, files.InMemory):
 
     @staticmethod
     def open(path: str | os.PathLike[str]) -> "PTEFile":
+        """Read a .pte."""
         return deserialize_pte_binary(path)
 
     def save(self, path: str | os.PathLike[str], *, extract_delegate_segments: bool = True, **alignments: Any) -> None:

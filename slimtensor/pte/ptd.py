@@ -18,6 +18,8 @@ _VERSION = 0
 
 @dataclass
 class TensorLayout(Table):
+    """The dtype, sizes and order of dimensions of a stored tensor."""
+
     scalar_type: ScalarType
     sizes: list[I32]
     dim_order: list[U8]
@@ -63,13 +65,17 @@ def by_key(entries: Iterable[tuple[str, DataEntry]]) -> dict[str, DataEntry]:
 
 @dataclass
 class PTDFile(Root):
+    """A .ptd: tensors and other data, by name."""
+
     named_data: dict[str, DataEntry] = field(default_factory=dict)
 
     @staticmethod
     def open(path: str | os.PathLike[str]) -> "PTDFile":
+        """Read a .ptd."""
         return deserialize_ptd_binary(path)
 
     def save(self, path: str | os.PathLike[str], *, segment_alignment: int = 128) -> None:
+        """Write it as a .ptd."""
         serialize_ptd_binary(self, segment_alignment=segment_alignment).save(path)
 
 
@@ -98,6 +104,7 @@ def deserialize_ptd_binary(data: files.Source) -> PTDFile:
 
 
 def serialize_ptd_binary(ptd_file: PTDFile, *, segment_alignment: int = 128) -> Serialized:
+    """The bytes of a .ptd."""
     segments = SegmentWriter(segment_alignment)
     items = [
         NamedData(key, segments.add(entry.data, entry.alignment), entry.layout)

@@ -51,6 +51,7 @@ class Serialized(files.InMemory):
         return b"".join(bytes(part) if isinstance(part, int) else part for part in self._parts)
 
     def write_to(self, file: BinaryIO) -> None:
+        """Write its bytes to an open file."""
         self._write(file, sparse=False)
 
     def _write(self, file: BinaryIO, sparse: bool) -> None:

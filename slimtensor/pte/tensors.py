@@ -18,6 +18,8 @@ _MOST_DIMS = 64
 
 
 class TensorInfo(NamedTuple):
+    """A tensor as a program describes it."""
+
     dtype: str
     shape: tuple[int, ...]
     dim_order: tuple[int, ...]  # outermost first
@@ -27,6 +29,7 @@ class TensorInfo(NamedTuple):
 
     @property
     def stride(self) -> tuple[int, ...]:
+        """In elements, from its order of dimensions."""
         return strides_of(self.shape, self.dim_order)
 
     def __str__(self) -> str:

@@ -36,6 +36,8 @@ class CaseReport(NamedTuple):
 
 
 class BundleReport(NamedTuple):
+    """The outcome of each test case of a bundle."""
+
     passed: bool
     stats: ErrorStats  # over all elements of all cases
     cases: tuple[CaseReport, ...]

@@ -11,15 +11,19 @@ from support.cases import basic, cuda, pte
 from support.gpu import DEVICES
 from support.helpers import run_python
 
+from tools import reference
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def samples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if samples(page) and page.stem != "reference"], ids=lambda page: page.name
+)
 def test_the_samples_of_a_page_run_in_order(page, tmp_path):
     code = "\n".join(samples(page))
     if "cuda" in code and len(DEVICES) < 2:
@@ -50,3 +54,11 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_is_current_and_every_public_name_has_a_docstring():
+    assert reference.page() == (ROOT / "docs/reference.md").read_text(), "run python -m tools.reference --write"
+    names = [member for _, member in reference.public()]
+    members = [each for name in names if name.is_class for each in name.members.values() if each.name[0] != "_"]
+    names += [each for each in members if each.is_function or "property" in each.labels]
+    assert [name.path for name in names if not name.docstring] == []

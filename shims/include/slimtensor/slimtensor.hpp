@@ -24,6 +24,7 @@ struct Options {
   bool cuda_graphs = false;
   std::map<std::string, std::pair<int64_t, int64_t>> bounds;  // the least and the most of a dynamic size
   bool own_state = false;
+  std::vector<std::string> keep_float;
 };
 
 // A fixed size has min == max, and one with no bound has INT64_MAX.
@@ -193,6 +194,11 @@ class Model {
 
   template <class Use>
   static void with_source(const std::string& folder, const Options& options, const Use& use) {
+    std::vector<const char*> patterns;
+    patterns.reserve(options.keep_float.size());
+    for (const std::string& pattern : options.keep_float) {
+      patterns.push_back(pattern.c_str());
+    }
     std::vector<SlimBound> bounds;
     bounds.reserve(options.bounds.size());
     for (const auto& [name, range] : options.bounds) {
@@ -207,6 +213,8 @@ class Model {
     source.precision = options.precision.empty() ? nullptr : options.precision.c_str();
     source.cuda_graphs = options.cuda_graphs;
     source.own_state = options.own_state;
+    source.keep_float = patterns.data();
+    source.num_keep_float = patterns.size();
     source.bounds = bounds.data();
     source.num_bounds = bounds.size();
     use(source);

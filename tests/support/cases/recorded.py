@@ -106,7 +106,7 @@ def awkward():
 
 @case
 def writer_and_reader():
-    shared = Fn(None, linear=nn.Linear(64, 64), memory=torch.zeros(4, 64))
+    shared = Fn(None, linear=nn.Linear(64, 64), memory=torch.zeros(5, 64)[1:])
 
     def write(s, x):
         return s.shared.memory.add_(s.shared.linear(x)).sum()

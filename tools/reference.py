@@ -1,0 +1,41 @@
+"""python -m tools.reference [--write]: docs/reference.md, from the docstrings."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import griffe
+import griffe2md
+
+ROOT = Path(__file__).parents[1]
+MODULES = "slimtensor", "slimtensor.hf", "slimtensor.cuda", "slimtensor.pte"
+STYLE: Any = {"heading_level": 3, "summary": False, "inherited_members": False, "show_if_no_docstring": False}
+
+
+def public() -> Iterator[tuple[str, Any]]:
+    """Each name that a module lists in `__all__`, with that module."""
+    modules: Any = griffe.load("slimtensor", search_paths=[ROOT], docstring_parser="google").modules_collection
+    for module in MODULES:
+        members = (modules[module][name] for name in modules[module].exports)
+        yield from ((module, member) for member in members if not member.is_module)
+
+
+def page() -> str:
+    text, last = (
+        "# Python API reference\n\n`python -m tools.reference --write` makes this page from the docstrings.\n",
+        "",
+    )
+    for module, member in public():
+        text += f"\n## {module}\n" * (module != last) + "\n"
+        text += griffe2md.render_object_docs(member, {**STYLE, "line_length": 120}, format_md=True)
+        last = module
+    return re.sub(r"\[([^][]*)\]\(#[^)]*\)", r"\1", text)  # its links to types lead nowhere
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["--write"]:
+        (ROOT / "docs/reference.md").write_text(page())
+    else:
+        print(page(), end="")
