@@ -22,7 +22,7 @@ def prompt_of(folder: Path, messages: list[dict[str, str]]) -> str:
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
     template = jinja.from_string((folder / "chat_template.jinja").read_text("utf-8"))
     special = {name: value for name, value in settings.items() if name.endswith("_token")}
-    return template.render(messages=messages, add_generation_prompt=True, strftime_now=time.strftime, **special)
+    return str(template.render(messages=messages, add_generation_prompt=True, strftime_now=time.strftime, **special))
 
 
 def questions() -> Iterator[str]:

@@ -93,9 +93,8 @@ def _compare(
 
 def _copy_views(files: Iterable[Any]) -> None:
     """torch cannot store a weight apart if it is only a part of its storage, as a periodic window is."""
-    places = [
-        (weights, name, *pair) for weights in files if isinstance(weights, dict) for name, pair in weights.items()
-    ]
+    tables = [file for file in files if isinstance(file, dict)]
+    places: list[Any] = [(weights, name, *pair) for weights in tables for name, pair in weights.items()]
     whole, copies = {facts.storage_ptr for *_, facts in places if facts.is_complete()}, {}
     for weights, name, tensor, facts in places:
         if facts.storage_ptr not in whole and tensor.is_contiguous():
