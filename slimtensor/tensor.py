@@ -227,6 +227,9 @@ class Tensor(glue.BufferExporter):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device == "cpu":
             raise AttributeError("a tensor on the cpu has no __cuda_array_interface__")
+        if self.dtype.isbuiltin != 1:
+            name = dtypes.name_of(self.dtype)
+            raise BufferError(f"the CUDA array interface cannot name {name}; use from_dlpack(), or convert the tensor")
         return {
             "version": 3,
             "shape": self.shape,
@@ -334,8 +337,23 @@ def _from_cuda_array(producer: Any) -> Tensor:
     device = cuda.device_of(address) if address else f"cuda:{cuda.current_device()}"
     if interface.get("stream") is not None:
         cuda.current_stream(device).wait_stream(cuda.Stream.wrap(interface["stream"], device))
-    stride = steps and [step // dtype.itemsize for step in steps]
-    return Tensor.from_handle(memory.wrap(address, interface["shape"], stride, dtype, device, producer, read_only))
+    shape, stride = interface["shape"], steps and [abs(step) // dtype.itemsize for step in steps]
+    backward = {dim: (shape[dim] - 1) * step for dim, step in enumerate(steps or ()) if step < 0 and all(shape)}
+    address += sum(backward.values())
+    tensor = Tensor.from_handle(memory.wrap(address, shape, stride, dtype, device, producer, read_only))
+    for dim in backward:
+        order = asarray(np.arange(shape[dim] - 1, -1, -1))
+        handle = ffi.new("AtenTensorHandle *", order.handle)
+        tensor = _made_by(lib.aoti_torch_cuda_index_Tensor, tensor.handle, [ffi.NULL] * dim + [handle], dim + 1)
+    if backward:  # a copy, to which a write would be lost
+        tensor = Tensor.from_handle(memory.wrap(tensor.data_ptr, shape, tensor.stride, dtype, device, tensor, True))
+    return tensor
+
+
+def _runs_backward(source: Any) -> bool:
+    """CuPy's DLPack capsules have wrong values for negative strides."""
+    steps = getattr(source, "strides", None)
+    return isinstance(steps, tuple) and min(steps, default=0) < 0 and hasattr(source, "__cuda_array_interface__")
 
 
 def from_dlpack(producer: Any) -> Tensor:
@@ -365,7 +383,7 @@ def asarray(source: Any, dtype: object = None, device: object = None) -> Tensor:
         tensor = source
     elif hasattr(source, "resolve_neg"):  # torch defers conjugation and negation, which DLPack cannot express
         tensor = from_dlpack(source.detach().resolve_conj().resolve_neg())
-    elif hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
+    elif hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray) and not _runs_backward(source):
         tensor = from_dlpack(source)
     elif hasattr(source, "__cuda_array_interface__"):
         tensor = _from_cuda_array(source)

@@ -79,20 +79,44 @@ struct Rows {
   }
 };
 
-// The first tile of keys from `key` on in which the bias is not all -inf. Every thread of the block must ask. One
-// probe each settles it for most tiles that are visible.
-template <class T, int kKeys, int kBlock>
-__device__ int next_visible(const Rows& rows, int key, int end) {
+template <class T>
+__device__ float bias_at(const Rows& rows, int row, int key) {
   const AttentionParameters& p = rows.p;
-  if (!p.skips_masked) {
-    return key;
+  const int64_t at = key * p.bias.column_stride;
+  const bool wide = std::is_same_v<T, float> || p.bias_is_float32;
+  return wide ? rows.in<float>(p.bias, row)[at] : cast<float>(rows.in<T>(p.bias, row)[at]);
+}
+
+// Models mask a key with -inf, with their dtype's lowest value, or with float16's. A finite value gives the key no
+// weight only if its row has another key, in any split, whose bias is far higher.
+constexpr float kHighestMask = -65504;
+enum class Masks : uint8_t { Untried, MayBeFinite, AreInfinite };
+
+// Every thread of the block must ask. A warp takes a row, and mostly needs one look.
+template <class T, int kBlock>
+__device__ bool each_row_sees_a_key(const Rows& rows) {
+  const AttentionParameters& p = rows.p;
+  bool found = true;
+#pragma unroll 1
+  for (int row = threadIdx.x / 32; found && row < rows.count; row += kBlock / 32) {
+    const int query = rows.place(row).query, end = min(query + 1 + p.after, p.keys);
+    found = false;
+#pragma unroll 1
+    for (int first = max(query - p.before, 0); !found && first < end; first += 32) {
+      const int key = min(first + static_cast<int>(threadIdx.x % 32), end - 1);
+      found = __any_sync(kWholeWarp, bias_at<T>(rows, row, key) > kHighestMask / 4);
+    }
   }
+  return !__syncthreads_or(!found);
+}
+
+// The first tile of keys from `key` on with a bias above `mask`. Every thread of the block must ask. One probe each
+// settles it for most tiles that are visible.
+template <class T, int kKeys, int kBlock>
+__device__ int next_above(const Rows& rows, int key, int end, float mask) {
+  const AttentionParameters& p = rows.p;
   const int column = threadIdx.x % kKeys, first = threadIdx.x / kKeys;
-  const auto shows = [&](int row) {
-    const int64_t at = min(key + column, end - 1) * p.bias.column_stride;
-    const bool wide = std::is_same_v<T, float> || p.bias_is_float32;
-    return (wide ? rows.in<float>(p.bias, row)[at] : cast<float>(rows.in<T>(p.bias, row)[at])) != -kInfinity;
-  };
+  const auto shows = [&](int row) { return !(bias_at<T>(rows, row, min(key + column, end - 1)) <= mask); };
   const bool rows_differ = (p.queries > 1 && p.bias.row_stride != 0) || (p.pack.value > 1 && p.bias.head_stride != 0);
 #pragma unroll 1
   for (; key < end && !__syncthreads_or(shows(first == 0 ? 0 : rows.count - 1)); key += kKeys) {
@@ -104,6 +128,22 @@ __device__ int next_visible(const Rows& rows, int key, int end) {
     if (__syncthreads_or(visible)) {
       break;
     }
+  }
+  return key;
+}
+
+// The first tile from `key` on that counts. The first that could be skipped settles `masks`.
+template <class T, int kKeys, int kBlock>
+__device__ int next_visible(const Rows& rows, int key, int end, Masks& masks) {
+#pragma unroll 1
+  while (rows.p.skips_masked) {
+    const int next =
+        next_above<T, kKeys, kBlock>(rows, key, end, masks == Masks::AreInfinite ? -kInfinity : kHighestMask);
+    if (next == key || masks != Masks::Untried) {
+      return next;
+    }
+    masks = each_row_sees_a_key<T, kBlock>(rows) ? Masks::MayBeFinite : Masks::AreInfinite;
+    key = masks == Masks::MayBeFinite ? next : key;
   }
   return key;
 }
@@ -157,7 +197,8 @@ __device__ void attend(const AttentionParameters& p) {
 
   Fragment out[kDepth / 8] = {};
   float peak[2] = {-kInfinity, -kInfinity}, total[2] = {};
-  int key = next_visible<T, kKeys, kBlock>(rows, max(rows.place(0).query - p.before, own_keys), end);
+  Masks masks = Masks::Untried;
+  int key = next_visible<T, kKeys, kBlock>(rows, max(rows.place(0).query - p.before, own_keys), end, masks);
   if (key < end) {
     load_slice(key, 0, true);
   }
@@ -203,7 +244,7 @@ __device__ void attend(const AttentionParameters& p) {
         }
       }
     }
-    key = next_visible<T, kKeys, kBlock>(rows, key + kKeys, end);
+    key = next_visible<T, kKeys, kBlock>(rows, key + kKeys, end, masks);
     finish_loads();
     if (key < end) {
       load_slice(key, 0, deep);

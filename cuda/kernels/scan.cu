@@ -82,6 +82,38 @@ __device__ void scan_segments(const ScanParameters& p) {
   }
 }
 
+// A block takes a line, a stretch at a time. NaN beats every number, and of equal elements the later wins.
+template <class T>
+__device__ void scan_extremes(const ExtremeParameters& p) {
+  struct Best {
+    T value;
+    int64_t index;
+  };
+  __shared__ typename BlockScan<Best>::TempStorage storage;
+  const auto better = [&](const Best& a, const Best& b) {
+    return b.value != b.value || (p.largest ? b.value >= a.value : b.value <= a.value) ? b : a;
+  };
+#pragma unroll 1
+  for (int64_t line = blockIdx.x; line < p.lines; line += gridDim.x) {
+    const int64_t start = line / p.inner * p.length * p.inner + line % p.inner;
+    T* values = static_cast<T*>(p.values) + start;
+    Best carried{};
+#pragma unroll 1
+    for (int64_t first = 0; first < p.length; first += kThreads) {
+      const int64_t at = first + threadIdx.x;
+      Best own{at < p.length ? values[at * p.inner] : T{}, at}, all;
+      BlockScan<Best>(storage).InclusiveScan(own, own, better, all);
+      own = first > 0 ? better(carried, own) : own;
+      carried = first > 0 ? better(carried, all) : all;
+      if (at < p.length) {
+        values[at * p.inner] = own.value;
+        p.indices[start + at * p.inner] = own.index;
+      }
+      __syncthreads();
+    }
+  }
+}
+
 __device__ void write_positions(const NonzeroParameters& p) {
   __shared__ BlockScan<int>::TempStorage storage;
   const int64_t first = int64_t{blockIdx.x} * kScanSegment + threadIdx.x * kScanItems;
@@ -122,6 +154,8 @@ __device__ void repeat_positions(const RepeatParameters& p) {
 SLIM_SCANS(int64, uint64_t)
 SLIM_SCANS(float32, float)
 SLIM_SCANS(float64, double)
+SLIM_KERNEL(scan_extremes_int64, ExtremeParameters, scan_extremes<int64_t>)
+SLIM_KERNEL(scan_extremes_float64, ExtremeParameters, scan_extremes<double>)
 SLIM_KERNEL(nonzero, NonzeroParameters, write_positions)
 SLIM_KERNEL(repeat_interleave, RepeatParameters, repeat_positions)
 

@@ -1,4 +1,4 @@
-// The parameters of the kernels of cumsum and nonzero, shared with the host.
+// The parameters of the kernels of cumsum, cummax and nonzero, shared with the host.
 #pragma once
 
 #include "core/dtype_table.h"
@@ -17,6 +17,14 @@ struct ScanParameters {
   DType input_type, out_type;
   int64_t lines, length, inner;
   uint32_t segments;
+};
+
+// `values` is scanned in place. Both are contiguous [outer, length, inner].
+struct ExtremeParameters {
+  void* values;
+  int64_t* indices;
+  int64_t lines, length, inner;
+  bool largest;
 };
 
 struct NonzeroParameters {

@@ -6,6 +6,8 @@
 #include "core/ops/convolution.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/embedding_bag.h"
+#include "core/ops/grid_sample.h"
+#include "core/ops/histogram.h"
 #include "core/ops/indexing.h"
 #include "core/ops/matmul.h"
 #include "core/ops/multinomial.h"
@@ -27,6 +29,7 @@ SlimTensor convolution(const ops::Convolution& op);
 SlimTensor average_pool(const ops::Pooling& op);
 std::array<SlimTensor, 2> max_pool(const ops::Pooling& op);
 void resize(const ops::ResizePass& pass);
+SlimTensor sample_volume(const SlimTensor& input, const SlimTensor& grid, const ops::Sampling& sampling);
 std::array<SlimTensor, 4> embedding_bag(const ops::EmbeddingBag& op);
 void step_cell(const ops::Cell& op);
 
@@ -34,7 +37,10 @@ void step_cell(const ops::Cell& op);
 SlimTensor elementwise(const ops::Elementwise& op);
 
 std::array<SlimTensor, 2> sort(const ops::Sort& op);
+SlimTensor searchsorted(const SlimTensor& sequence, const SlimTensor& values, bool right, DType out_dtype);
+void count_in_bins(const SlimTensor& counts, const SlimTensor& input, const ops::Bins& bins);
 SlimTensor cumsum(const ops::Scan& op);
+std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest);
 SlimTensor nonzero(const SlimTensor& input);
 SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill);
 SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size);

@@ -135,6 +135,20 @@ SlimTensor cumsum(const ops::Scan& op) {
   return out;
 }
 
+std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest) {
+  const Operation operation({&op.input});
+  require(kind_of(op.dtype) <= DTypeKind::Float, "complex numbers have no order");
+  const DType wide = kind_of(op.dtype) == DTypeKind::Float ? DType::Float64 : DType::Int64;
+  const SlimTensor values = copy_as(op.input, contiguous_strides(op.input.sizes()), wide, operation.device());
+  const SlimTensor indices = empty(values.sizes(), DType::Int64, operation.device());
+  if (values.numel() != 0) {
+    const ExtremeParameters p{values.bytes(), indices.data<int64_t>(), op.outer * op.inner, op.length, op.inner,
+                              largest};
+    scan_kernels().launch(operation, concat("scan_extremes_", wide), {blocks_for(p.lines, 1), kThreads}, p);
+  }
+  return {to(values, op.input.dtype(), operation.device()), indices};
+}
+
 SlimTensor nonzero(const SlimTensor& input) {
   const Operation operation({&input});
   if (input.numel() == 0) {

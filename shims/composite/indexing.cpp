@@ -9,6 +9,28 @@
 #include "entries/elementwise.h"
 
 namespace slim::composite {
+namespace {
+
+SlimTensor reduce_at(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,
+                     const SlimTensor& source, ops::Reduce reduce, bool include_self) {
+  if (self.dim() == 0) {
+    const SlimTensor values = source.dim() == 0 ? slim::unsqueeze(source, 0) : source;
+    return slim::reshape(reduce_at(on, slim::unsqueeze(self, 0), dim, index, values, reduce, include_self), {});
+  }
+  dim = existing_dim(dim, self.dim());
+  Dims sizes = self.sizes();
+  sizes[dim] = index.numel();
+  require(index.dim() <= 1 && source.sizes() == sizes, "the values for ", self, " and the indices ", index,
+          " in dimension ", dim, " cannot be ", source);
+  Dims strides(sizes.size());
+  strides[dim] = index.dim() == 1 ? index.stride(0) : 0;
+  SlimTensor out = empty(self.sizes(), self.dtype(), self.device());
+  pick(on, cpu::scatter, cuda::scatter)(
+      ops::begin_scatter(out, self, dim, reinterpret(index, sizes, strides, 0), source, reduce, include_self));
+  return out;
+}
+
+}  // namespace
 
 SlimTensor index_tensor(DeviceType on, const SlimTensor& self, const std::vector<SlimTensor>& indices) {
   return on == DeviceType::CPU ? cpu::index(self, indices)
@@ -27,16 +49,16 @@ SlimTensor index_put(DeviceType on, const SlimTensor& self, const std::vector<Sl
   return out;
 }
 
-SlimTensor index_reduce(DeviceType, const SlimTensor& self, int64_t dim, const SlimTensor& index,
+SlimTensor index_reduce(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,
                         const SlimTensor& source, std::string_view reduce, bool include_self) {
-  return cpu::index_reduce(self, dim, index, source, ops::reduce_from_name(reduce), include_self);
+  return reduce_at(on, self, dim, index, source, ops::reduce_from_name(reduce), include_self);
 }
 
 SlimTensor index_add(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,
                      const SlimTensor& source, Scalar alpha) {
   const SlimTensor scaled = mul_tensor(on, source, alpha.element(source.dtype()));
   if (!ops::is_complex(self) || !ops::is_complex(scaled)) {
-    return cpu::index_reduce(self, dim, index, scaled, ops::Reduce::Sum, true);
+    return reduce_at(on, self, dim, index, scaled, ops::Reduce::Sum, true);
   }
   SlimTensor out = clone(self);
   for (const int part : {0, 1}) {

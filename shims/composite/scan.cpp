@@ -25,12 +25,12 @@ SlimTensor logcumsumexp(DeviceType, const SlimTensor& self, int64_t dim) {
   return cpu::logcumsumexp(ops::check_scan(self, dim, {}));
 }
 
-std::array<SlimTensor, 2> cummax(DeviceType, const SlimTensor& self, int64_t dim) {
-  return cpu::running_extreme(ops::check_scan(self, dim, {}), true);
+std::array<SlimTensor, 2> cummax(DeviceType on, const SlimTensor& self, int64_t dim) {
+  return pick(on, cpu::running_extreme, cuda::running_extreme)(ops::check_scan(self, dim, {}), true);
 }
 
-std::array<SlimTensor, 2> cummin(DeviceType, const SlimTensor& self, int64_t dim) {
-  return cpu::running_extreme(ops::check_scan(self, dim, {}), false);
+std::array<SlimTensor, 2> cummin(DeviceType on, const SlimTensor& self, int64_t dim) {
+  return pick(on, cpu::running_extreme, cuda::running_extreme)(ops::check_scan(self, dim, {}), false);
 }
 
 SlimTensor nonzero(DeviceType on, const SlimTensor& self) { return pick(on, cpu::nonzero, cuda::nonzero)(self); }

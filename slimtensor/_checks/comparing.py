@@ -22,6 +22,7 @@ _ATTENTION = {
     "aten::_flash_attention_forward": (None, True),
     "aten::_efficient_attention_forward": (3, True),
 }
+_FP8_TOLERANCE = 1e-2  # a GPU's FP8 sums keep about 14 bits, and may be rounded to bfloat16
 _FIRST_RESULT_ONLY = ("aten::_embedding_bag", *_ATTENTION)  # the rest are for gradients, and differ between devices
 
 
@@ -69,5 +70,6 @@ def _on_cpu(name: str, sample: Sample) -> list[Array]:
 
 
 def compare(name: str, sample: Sample, device: str, tolerance: float | None = None) -> float:
+    tolerance = _FP8_TOLERANCE if name.startswith("aten::_scaled_mm") else tolerance
     pairs = zip(_run(name, sample, device), _on_cpu(name, sample), strict=True)
     return max(distance(actual, expected, tolerance) for actual, expected in pairs)

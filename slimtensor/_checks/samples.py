@@ -229,6 +229,14 @@ def _indexing(m: Maker) -> Samples:
         "sort": [given(key) for key in keys],
         "sort.stable": [given(m.integers(0, 9, 2, 300), stable=True, descending=True)],
         "topk": [given(key, 5) for key in keys],
+        "searchsorted.Tensor": [given(np.sort(x), m.floats(6, 9)), given(x[0], x, right=True, sorter=x[0].argsort())],
+        "searchsorted.Scalar": [given(np.sort(x[0]), 0.5)],
+        "bucketize.Tensor": [given(x, np.sort(x[0]))],
+        "histc": [given(x, 7), given(places.astype(np.int32), 8, 0, 63)],
+        "index_add": [given(x, 0, rows, m.floats(9, 70))],
+        "index_reduce": [given(x, 0, rows, m.floats(9, 70), "amax")],
+        "grid_sampler_3d": [given(m.floats(2, 3, 4, 5, 6), m.floats(2, 3, 3, 3, 3), 0, 2, False)],
+        "cudnn_grid_sampler": [given(m.floats(2, 3, 8, 9), m.floats(2, 5, 4, 2))],
         "cumsum": [given(m.floats(2, 5000), 1), given(places, 0)],
     }
 

@@ -106,7 +106,7 @@ def _copies(device: str) -> Iterator[Check]:
 def checks(device: str) -> list[Check]:
     rows = operators.rows()
     known = samples.of_operators([row for row in rows if row.served["cuda"] == "native"])
-    through_host = samples.of_operators([row for row in rows if row.name == "aten::cummax"])
+    through_host = samples.of_operators([row for row in rows if row.name == "aten::cumprod"])
     return [
         *_copies(device),
         Check("copy", "for an operator on the host", _comparisons(through_host, device)),

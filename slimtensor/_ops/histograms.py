@@ -10,24 +10,16 @@ from slimtensor._core.dtypes import Array
 from slimtensor.errors import RunError
 
 
-def _limits(x: Array, given: Sequence[float] | None, margin: float) -> tuple[float, float]:
+def _limits(x: Array, given: Sequence[float] | None) -> tuple[float, float]:
     low, high = given if given is not None else (float(x.min()), float(x.max())) if x.size else (0, 1)
     if not -np.inf < low <= high < np.inf:
         raise RunError(f"a histogram cannot range from {low} to {high}")
-    return (low, high) if low < high else (low - margin, high + margin)
-
-
-def histc(x: Array, bins: int = 100, min: float = 0, max: float = 0) -> Array:
-    limits = _limits(x, (min, max) if min != max else None, 1)
-    low, high, count = np.array([*limits, bins]).astype(x.dtype)
-    inside = x[(x >= low) & (x <= high)]
-    places = ((inside - low) * count / (high - low)).astype(np.int64)
-    return np.bincount(np.minimum(places, bins - 1), minlength=bins).astype(x.dtype)
+    return (low, high) if low < high else (low - 0.5, high + 0.5)
 
 
 def bin_edges(x: Array, bins: Sequence[int], range: Sequence[float] | None = None, **_: object) -> list[Array]:
     return [
-        np.linspace(*_limits(x[..., d], range and range[2 * d : 2 * d + 2], 0.5), count + 1).astype(x.dtype)
+        np.linspace(*_limits(x[..., d], range and range[2 * d : 2 * d + 2]), count + 1).astype(x.dtype)
         for d, count in enumerate(bins)
     ]
 
@@ -85,7 +77,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "_histogramdd_from_bin_cts": from_counts,
     "_histogramdd_from_bin_tensors": from_edges,
     "bincount": bincount,
-    "histc": histc,
     "histogram_bin_ct": with_count,
     "histogram_bins_tensor": with_edges,
 }

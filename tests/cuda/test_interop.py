@@ -41,6 +41,21 @@ def test_the_consumer_waits_for_the_producer(protocol, other_stream, device):
         assert tensor.numpy().tolist() == [[0, 3], [1, 4], [2, 5]]
 
 
+def test_negative_strides_give_a_read_only_copy():
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    held, view = st.asarray(values, device="cuda"), values[::-1, 1:, ::-2]
+    address = held.data_ptr + view.ctypes.data - values.ctypes.data
+    interface = {**view.__array_interface__, "data": (address, False)}
+    tensor = st.asarray(SimpleNamespace(__cuda_array_interface__=interface, strides=view.strides, __dlpack__=None))
+    assert (tensor.numpy().tolist(), tensor.read_only) == (view.tolist(), True)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "complex32"])
+def test_the_array_interface_refuses_a_dtype_that_it_cannot_name(dtype):
+    with pytest.raises(BufferError, match=f"cannot name {dtype}"):
+        _ = st.empty(2, dtype, "cuda").__cuda_array_interface__
+
+
 def test_what_each_device_exports():
     on_gpu = upload(torch.ones(2))
     assert on_gpu.__cuda_array_interface__["stream"] == 1

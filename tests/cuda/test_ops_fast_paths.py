@@ -118,9 +118,20 @@ def test_grouped_queries_share_a_block():
             assert control.blocks() == {"attend_float16_64": blocks}
 
 
-def test_masked_tiles_are_not_read():
+@pytest.mark.parametrize("mask", [-65504, torch.finfo(torch.float32).min])
+@pytest.mark.parametrize("keys", [200, 700])
+def test_a_row_with_only_finite_masks_weighs_all_its_keys(mask, keys):
+    q, k, v = (x.float() for x in (heads(2, 5), heads(1, keys), heads(1, keys)))
+    bias = torch.full((1, 2, 5, keys), float(mask))
+    bias[..., :4, 70:100] = 0
+    expected = torch.softmax(q @ k.mT * q.size(3) ** -0.5 + bias, -1) @ v
+    torch.testing.assert_close(call(EFFICIENT, q, k, v, bias, True, 0.0, False, None)[0], expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("mask", [-math.inf, -65504.0, torch.finfo(torch.float32).min])
+def test_masked_tiles_are_not_read(mask):
     q, k, v = heads(2, 5), heads(1, 330), heads(1, 330)
-    bias = torch.full((1, 2, 5, 330), -math.inf)
+    bias = torch.full((1, 2, 5, 330), mask)
     bias[..., 70:100] = bias[0, 1, 2, 329] = 0  # no probe looks at the second
     attend(q, k, v, bias)
     expected = call(EFFICIENT, q, k, v, bias, True, 0.0, False, None)[:2]

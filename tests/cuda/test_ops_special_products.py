@@ -97,6 +97,15 @@ def test_int_mm_is_exact(on, dtype):
             assert torch.equal(out.long(), a.long() @ b.long())
 
 
+def assert_product(actual, exact, on):
+    """A GPU's FP8 sums keep about 14 bits. There the tolerances are those of torch's own tests."""
+    if on == "cpu" or control.active():
+        assert_rounded_from(actual, exact, 64)
+    else:
+        tolerance = 3e-3 if actual.dtype == torch.float32 else 7e-2
+        torch.testing.assert_close(actual.double(), exact, rtol=tolerance, atol=tolerance)
+
+
 def check_scaled_mm(on, first, second, dtype):
     rng = random.Random(0)
     a, b = values(rng, [5, 32], first), values(rng, [16, 32], second).T
@@ -104,10 +113,10 @@ def check_scaled_mm(on, first, second, dtype):
         a_scale, b_scale = (values(rng, shape, torch.float32) for shape in shapes)
         bias = values(rng, [16], torch.bfloat16) if biased else None
         exact = a.double() @ b.double() * a_scale * b_scale + (bias.double() if biased else 0)
-        assert_rounded_from(call_on(on, "_scaled_mm", a, b, a_scale, b_scale, bias, None, dtype, 0), exact, 64)
+        assert_product(call_on(on, "_scaled_mm", a, b, a_scale, b_scale, bias, None, dtype, 0), exact, on)
         out = strided(rng, [5, 16], dtype)
         call_on(on, "_scaled_mm_out", out, a, b, a_scale, b_scale, bias, None, dtype, 1)
-        assert_rounded_from(out, exact, 64)
+        assert_product(out, exact, on)
 
 
 @both_devices

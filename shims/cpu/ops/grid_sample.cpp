@@ -8,26 +8,6 @@
 namespace slim::cpu {
 namespace {
 
-// In elements, along a dimension of `size`. Each step is rounded to the dtype `steps`.
-template <class T>
-T position_of(T coordinate, int64_t size, Outside outside, bool align_corners, DType steps) {
-  const auto rounded = [steps](T value) {
-    return steps == DType::BFloat16  ? convert<T>(convert<BFloat16>(value))
-           : steps == DType::Float16 ? convert<T>(convert<Half>(value))
-                                     : value;
-  };
-  const auto length = static_cast<T>(size);
-  const T shifted = rounded(coordinate + 1);
-  T at = rounded(align_corners ? shifted / 2 * (length - 1) : (rounded(shifted * length) - 1) / 2);
-  if (outside == Outside::Reflection) {
-    const T low = align_corners ? 0 : T(-0.5);
-    const T span = align_corners ? length - 1 : length;
-    const T folded = span > 0 ? std::fmod(std::abs(rounded(at - low)), 2 * span) : 0;
-    at = rounded(low + (folded > span ? rounded(2 * span - folded) : folded));
-  }
-  return outside == Outside::Zeros ? at : std::min(length - 1, std::max(at, T(0)));
-}
-
 // The elements around a point that lie in the volume, with their weights.
 template <class T>
 struct Corners {
@@ -51,8 +31,8 @@ struct Corners {
 
 }  // namespace
 
-SlimTensor sample_volume(const SlimTensor& input, const SlimTensor& grid, bool nearest, Outside outside,
-                         bool align_corners, DType steps) {
+SlimTensor sample_volume(const SlimTensor& input, const SlimTensor& grid, const ops::Sampling& sampling) {
+  const int64_t axes = grid.size(-1);
   constexpr int64_t kGrain = 1 << 12;
   const DType dtype = input.dtype() == DType::Float64 ? DType::Float64 : DType::Float32;
   const SlimTensor volume = to(input, dtype, kCpu);
@@ -64,10 +44,10 @@ SlimTensor sample_volume(const SlimTensor& input, const SlimTensor& grid, bool n
     parallel_for(input.size(0) * each, kGrain / (channels + 1), [&](int64_t begin, int64_t end) {
       for (int64_t point = begin; point < end; ++point) {
         Corners<T> corners;
-        for (int64_t axis = 0; axis < 3; ++axis) {
+        for (int64_t axis = 0; axis < axes; ++axis) {
           const int64_t size = volume.size(4 - axis);
-          corners.extend(position_of(points.data<T>()[3 * point + axis], size, outside, align_corners, steps), size,
-                         volume.stride(4 - axis), nearest);
+          corners.extend(sampling.position_of(points.data<T>()[axes * point + axis], size), size,
+                         volume.stride(4 - axis), sampling.nearest);
         }
         for (int64_t channel = 0; channel < channels; ++channel) {
           const T* source = volume.data<T>() + point / each * volume.stride(0) + channel * volume.stride(1);

@@ -1,16 +1,13 @@
 // Sampling of volumes at the points of a grid.
 #pragma once
 
+#include "core/ops/grid_sample.h"
 #include "core/tensor.h"
 
 namespace slim::cpu {
 
-// The values are ATen's.
-enum class Outside : uint8_t { Zeros, Border, Reflection };
-
-// `input` is [batch, channels, depth, height, width], and `grid` is [batch, ..., 3] with x first, from -1 to 1.
-// Positions are worked out in the dtype `steps`.
-SlimTensor sample_volume(const SlimTensor& input, const SlimTensor& grid, bool nearest, Outside outside,
-                         bool align_corners, DType steps);
+// `input` is [batch, channels, depth, height, width]. `grid` is [batch, depth, height, width, axes], with x first and
+// from -1 to 1. With two axes, the depth is 1.
+SlimTensor sample_volume(const SlimTensor& input, const SlimTensor& grid, const ops::Sampling& sampling);
 
 }  // namespace slim::cpu

@@ -285,24 +285,6 @@ void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList ind
   scatter(ops::begin_index_put(out, self, indices, values, accumulate, nonzero));
 }
 
-SlimTensor index_reduce(const SlimTensor& self, int64_t dim, const SlimTensor& index, const SlimTensor& source,
-                        Reduce reduce, bool include_self) {
-  if (self.dim() == 0) {
-    const SlimTensor values = source.dim() == 0 ? unsqueeze(source, 0) : source;
-    return reshape(index_reduce(unsqueeze(self, 0), dim, index, values, reduce, include_self), {});
-  }
-  dim = existing_dim(dim, self.dim());
-  Dims sizes = self.sizes();
-  sizes[dim] = index.numel();
-  require(index.dim() <= 1 && source.sizes() == sizes, "the values for ", self, " and the indices ", index,
-          " in dimension ", dim, " cannot be ", source);
-  Dims strides(sizes.size());
-  strides[dim] = index.dim() == 1 ? index.stride(0) : 0;
-  SlimTensor out = empty(self.sizes(), self.dtype());
-  scatter(ops::begin_scatter(out, self, dim, reinterpret(index, sizes, strides, 0), source, reduce, include_self));
-  return out;
-}
-
 SlimTensor masked_select(const SlimTensor& self, const SlimTensor& mask) {
   const Dims sizes = masked_sizes(self, mask);
   const SlimTensor positions = flat_nonzero(expand(mask, sizes));

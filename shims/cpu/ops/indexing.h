@@ -15,8 +15,6 @@ SlimTensor index(const SlimTensor& self, ops::IndexList indices);
 void scatter(const ops::Scatter& op);
 void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList indices, const SlimTensor& values,
                bool accumulate);
-SlimTensor index_reduce(const SlimTensor& self, int64_t dim, const SlimTensor& index, const SlimTensor& source,
-                        ops::Reduce reduce, bool include_self);
 
 SlimTensor masked_select(const SlimTensor& self, const SlimTensor& mask);
 SlimTensor masked_scatter(const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source);

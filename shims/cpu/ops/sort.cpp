@@ -118,34 +118,11 @@ std::array<SlimTensor, 2> sort(const ops::Sort& op) {
   return op.results();
 }
 
-std::array<SlimTensor, 2> kthvalue(const SlimTensor& input, int64_t k, int64_t dim, bool keep_dim) {
-  require(k >= 1, "k counts from 1, got ", k);
-  std::array<SlimTensor, 2> results = sort(ops::check_topk(input, k, dim, false));
-  for (SlimTensor& result : results) {
-    if (input.dim() > 0) {
-      result = contiguous(keep_dim ? narrow(result, dim, k - 1, 1) : select(result, dim, k - 1));
-    }
-  }
-  return results;
-}
-
-SlimTensor searchsorted(const SlimTensor& sequence, const SlimTensor& values, bool right, const SlimTensor* sorter,
-                        DType out_dtype) {
+SlimTensor searchsorted(const SlimTensor& sequence, const SlimTensor& values, bool right, DType out_dtype) {
   const bool shared = sequence.dim() == 1;
-  require(shared || (sequence.dim() > 1 && values.dim() == sequence.dim() &&
-                     std::equal(values.sizes().begin(), values.sizes().end() - 1, sequence.sizes().begin())),
-          "cannot search ", sequence, " for ", values, ": all sizes but the last must agree");
-  SlimTensor sorted = sequence;
-  if (sorter != nullptr) {
-    require(sorter->dtype() == DType::Int64 && sorter->sizes() == sequence.sizes(), "the sorter must be int64",
-            sequence.sizes(), ", got ", *sorter);
-    sorted = empty(sequence.sizes(), sequence.dtype());
-    gather_along(sorted, sequence, sequence.dim() - 1, *sorter);
-  }
-  const DType dtype = ops::result_dtype(sequence, values);
-  const bool floats = kind_of(dtype) == DTypeKind::Float;
-  const SlimTensor bounds = keys_of(to(sorted, dtype, kCpu));
-  const SlimTensor keys = keys_of(to(values, dtype, kCpu));
+  const bool floats = kind_of(values.dtype()) == DTypeKind::Float;
+  const SlimTensor bounds = keys_of(sequence);
+  const SlimTensor keys = keys_of(values);
   const SlimTensor out = empty(values.sizes(), DType::Int64);
   const int64_t length = sequence.size(-1);
   parallel_for(out.numel(), kGrain, [&](int64_t begin, int64_t end) {
@@ -158,6 +135,15 @@ SlimTensor searchsorted(const SlimTensor& sequence, const SlimTensor& values, bo
     }
   });
   return to(out, out_dtype, kCpu);
+}
+
+void count_in_bins(const SlimTensor& counts, const SlimTensor& input, const ops::Bins& bins) {
+  const SlimTensor values = contiguous_as(input, DType::Float64);
+  for (const double value : std::span(values.data<double>(), values.numel())) {
+    if (const int64_t bin = bins.of(value); bin >= 0) {
+      ++counts.data<int64_t>()[bin];
+    }
+  }
 }
 
 }  // namespace slim::cpu
