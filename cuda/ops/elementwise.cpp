@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/ops/elementwise.h"
+#include "core/ops/wide_functors.h"
 #include "core/views.h"
 #include "cuda/launch.h"
 #include "cuda/ops/ops.h"
@@ -21,6 +22,27 @@ DType computed_as(DType dtype) {
     return dtype == DType::Complex128 ? dtype : DType::Complex64;
   }
   return kind_of(dtype) <= DTypeKind::Integer ? DType::Int64 : ops::computed_float(dtype);
+}
+
+// For a function of wide_functors.h, the dtype in which it computes.
+std::optional<DType> wide_dtype(ops::Function function, DType dtype) {
+  const DTypeKind kind = kind_of(dtype);
+  std::optional<bool> takes;
+#define SLIM_X(name)                                                                                \
+  if (function == ops::Function::name) {                                                            \
+    takes = kind == DTypeKind::Complex ? ops::Takes<ops::name, ops::Wide>                           \
+            : kind == DTypeKind::Float ? ops::Takes<ops::name, double>                              \
+                                       : kind < DTypeKind::Float && ops::Takes<ops::name, int64_t>; \
+  }
+  SLIM_WIDE_FUNCTIONS(SLIM_X)
+#undef SLIM_X
+  if (!takes) {
+    return {};
+  }
+  if (!*takes) {
+    fail(ErrorKind::Unsupported, "dtype ", dtype, " is not supported");
+  }
+  return kind == DTypeKind::Complex ? DType::Complex128 : kind == DTypeKind::Float ? DType::Float64 : DType::Int64;
 }
 
 // `dtype` if the kernel that computes in `computed` can load and store it, or else `computed`.
@@ -78,16 +100,20 @@ SlimTensor elementwise(const ops::Elementwise& op) {
   }
   require(on_gpu[0] != nullptr, "expected a tensor on a GPU, got ", op.operands[0], " on the CPU");
   const Operation operation({on_gpu[0], on_gpu[1], on_gpu[2]});
-  const DType computed = computed_as(op.dtype);
-  const SlimTensor out = op.empty_result(held_as(op.result, computed_as(op.result)), operation.device());
+  const std::optional<DType> wide = wide_dtype(op.function, op.dtype);
+  const DType computed = wide.value_or(computed_as(op.dtype));
+  const SlimTensor out = op.empty_result(wide.value_or(held_as(op.result, computed_as(op.result))), operation.device());
   Parameters p{{}, out.bytes(), out.numel(), out.dtype(), op.function, 0, {}};
   std::vector<SlimTensor> kept(op.operands.size());
   for (size_t at = 0; at < kept.size(); ++at) {
-    p.operands[at] = operand_of(op.operands[at], computed, kept[at]);
+    const SlimTensor& given = op.operands[at];
+    p.operands[at] =
+        operand_of(wide && given.dim() > 0 ? to(given, op.dtype, given.device()) : given, computed, kept[at]);
   }
   if (out.numel() != 0) {
     set_loops(p, out, kept);
-    elementwise_kernels().launch(operation, concat("elementwise_", computed), thread_each(p.count), p);
+    elementwise_kernels().launch(operation, concat("elementwise_", wide ? "wide_" : "", computed), thread_each(p.count),
+                                 p);
   }
   return to(out, op.result, out.device());
 }

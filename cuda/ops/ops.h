@@ -33,7 +33,7 @@ SlimTensor sample_volume(const SlimTensor& input, const SlimTensor& grid, const 
 std::array<SlimTensor, 4> embedding_bag(const ops::EmbeddingBag& op);
 void step_cell(const ops::Cell& op);
 
-// For the functions of SLIM_COMMON_FUNCTIONS. Operands may be 0-d tensors on the CPU, but not all of them.
+// Operands may be 0-d tensors on the CPU, but not all of them.
 SlimTensor elementwise(const ops::Elementwise& op);
 
 std::array<SlimTensor, 2> sort(const ops::Sort& op);
@@ -41,6 +41,10 @@ SlimTensor searchsorted(const SlimTensor& sequence, const SlimTensor& values, bo
 void count_in_bins(const SlimTensor& counts, const SlimTensor& input, const ops::Bins& bins);
 SlimTensor cumsum(const ops::Scan& op);
 std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest);
+// Transforms each row of a contiguous complex matrix in place, unscaled. False if cuFFT is not there to do it.
+bool fourier(const SlimTensor& lines, bool forward);
+// So many rows or up to a quarter more, so that a batch that varies needs few of cuFFT's plans.
+int64_t fourier_batch(int64_t lines);
 SlimTensor nonzero(const SlimTensor& input);
 SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill);
 SlimTensor repeat_interleave(const SlimTensor& repeats, std::optional<int64_t> output_size);

@@ -3,9 +3,11 @@
 #include "core/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/parts.h"
+#include "core/views.h"
 #include "cpu/ops/operands.h"
 #include "cpu/ops/reductions.h"
 #include "entries/elementwise.h"
+#include "entries/scan.h"
 
 namespace slim::composite {
 namespace {
@@ -15,10 +17,41 @@ uint64_t chosen(const SlimTensor& self, std::optional<IntSpan> dims) {
   return dims && !dims->empty() ? ops::dim_set(*dims, self.dim()) : ~uint64_t{0};
 }
 
+// As cpu::reduce. Generated code does its own reductions but for rare dtypes, so a GPU takes the end of a scan.
+SlimTensor reduced_on_its_device(cpu::Reduction reduction, const SlimTensor& input, uint64_t dims, bool keepdim) {
+  if (input.device().is_cpu()) {
+    return cpu::reduce(reduction, input, dims, keepdim);
+  }
+  Dims kept;
+  Dims reduced;
+  Dims sizes;
+  int64_t length = 1;
+  for (int64_t d = 0; d < input.dim(); ++d) {
+    const bool goes = (dims >> d & 1) != 0;
+    (goes ? reduced : kept).push_back(d);
+    length *= goes ? input.size(d) : 1;
+    if (keepdim || !goes) {
+      sizes.push_back(goes ? 1 : input.size(d));
+    }
+  }
+  const bool sums = reduction == cpu::Reduction::Sum;
+  require(sums || (reduction == cpu::Reduction::Max && length > 0), "cannot reduce ", input);
+  SlimTensor out = empty(sizes, cpu::wide_dtype(input.dtype()), input.device());
+  if (input.numel() == 0) {
+    zero(out);
+    return out;
+  }
+  const SlimTensor lines = slim::reshape(slim::permute(input, ops::joined(kept, reduced)), Dims{-1, length});
+  const SlimTensor running =
+      sums ? cumsum(DeviceType::CUDA, lines, 1, out.dtype()) : cummax(DeviceType::CUDA, lines, 1)[0];
+  copy(out, slim::reshape(slim::select(running, 1, -1), sizes));
+  return out;
+}
+
 SlimTensor total(cpu::Reduction reduction, const SlimTensor& self, uint64_t dims, bool keepdim,
                  std::optional<DType> dtype) {
   const DType result = dtype.value_or(kind_of(self.dtype()) < DTypeKind::Float ? DType::Int64 : self.dtype());
-  return to(cpu::reduce(reduction, to(self, result, kCpu), dims, keepdim), result, kCpu);
+  return to(reduced_on_its_device(reduction, to(self, result, self.device()), dims, keepdim), result, self.device());
 }
 
 }  // namespace
@@ -45,7 +78,7 @@ SlimTensor mean_dim(DeviceType on, const SlimTensor& self, std::optional<IntSpan
   require(kind_of(result) >= DTypeKind::Float, "a mean cannot be of ", result);
   const SlimTensor sums = sum_dim_intlist(on, self, dim, keepdim, cpu::wide_dtype(result));
   const int64_t count = self.numel() / std::max<int64_t>(sums.numel(), 1);
-  return to(div_scalar(on, sums, count), result, kCpu);
+  return to(div_scalar(on, sums, count), result, self.device());
 }
 
 SlimTensor mean(DeviceType on, const SlimTensor& self, std::optional<DType> dtype) {
@@ -61,7 +94,7 @@ SlimTensor prod_dim_int(DeviceType, const SlimTensor& self, int64_t dim, bool ke
 }
 
 SlimTensor amax(DeviceType, const SlimTensor& self, IntSpan dim, bool keepdim) {
-  return to(cpu::reduce(cpu::Reduction::Max, self, chosen(self, dim), keepdim), self.dtype(), kCpu);
+  return to(reduced_on_its_device(cpu::Reduction::Max, self, chosen(self, dim), keepdim), self.dtype(), self.device());
 }
 
 }  // namespace slim::composite

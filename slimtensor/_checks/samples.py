@@ -241,6 +241,20 @@ def _indexing(m: Maker) -> Samples:
     }
 
 
+def _elements(m: Maker) -> Samples:
+    x, z, whole = m.floats(3, 4, 10), m.floats(3, 4, 10, dtype="complex64"), m.integers(1, 9, 5, 67)
+    bitwise = "bitwise_and", "bitwise_or", "bitwise_left_shift", "bitwise_right_shift"
+    return {
+        **{f"{name}.Tensor": [given(whole, whole[0])] for name in bitwise},
+        **{name: [given(np.tanh(x)), given(z)] for name in ("asin", "acos", "atan", "exp", "tanh")},
+        **{name: [given(x, [1], True), given(z, [0, 2])] for name in ("sum.dim_IntList", "mean.dim")},
+        "sum.IntList_out": [given(x, [2], out=m.floats(3, 4))],
+        "_fft_c2c": [given(z, [0, 2], 1, True)],
+        "_fft_r2c": [given(x, [1, 2], 0, True)],
+        "_fft_c2r": [given(z, [2], 2, 18)],
+    }
+
+
 def _random(m: Maker) -> Samples:
     like, size = m.floats(3, 100), [3, 100]
     return {
@@ -264,7 +278,7 @@ def _qualified(samples: Samples) -> Samples:
 
 def of_operators(rows: Sequence[Row]) -> Samples:
     m = Maker()
-    families = _shapes, _products, _layers, _attention, _indexing, _random
+    families = _shapes, _products, _layers, _attention, _indexing, _elements, _random
     written = {name: each for family in families for name, each in _qualified(family(m)).items()}
     return {row.name: written.get(row.name) or m.by_schema(row) for row in rows}
 

@@ -40,7 +40,7 @@ def _cuda() -> Report:
         "available": not problem,
         "problem": problem,
         "gpus": gpus,
-        "libraries": _mapped("cuda", "cudart", "cublas", "cublasLt"),
+        "libraries": _mapped("cuda", "cudart", "cublas", "cublasLt", "cufft"),
     }
 
 

@@ -1,4 +1,4 @@
-"""The operators that serve a GPU with the CPU's kernel."""
+"""The operators that serve a GPU with the CPU's kernel, and the layouts that other rare ones give there."""
 
 import random
 
@@ -29,13 +29,21 @@ def samples(x):
         "pow_Tensor_Scalar": (x, 2),
         "pow_Scalar": (2, x),
         "_addmm_activation": (matrix[:, 0], matrix, matrix.T, 1, 2, True),
+        "index_reduce": (x, 0, torch.tensor([1, 1, 0]), x, "amax", True),
         "masked_select": (x, mask),
         "masked_scatter": (x, mask, line),
+        "kthvalue": (x, 2, 1, False),
+        "searchsorted_Tensor": (line, x, False, True, None, None),
+        "searchsorted_Scalar": (line, 0.5, True, False, None, None),
+        "bucketize_Tensor": (x, line, False, False),
         "cumprod": (x, 1, None),
         "_fft_c2c": (torch.complex(x, x * x), [0, 2], 1, True),
         "_fft_r2c": (x, [2, 1], 0, True),
         "hann_window": (8, *OPTIONS),
+        "grid_sampler_3d": (x[None, None], x[None, None, ..., :3], 0, 0, False),
         "logcumsumexp": (x, 1),
+        "cummax": (x, 1),
+        "cummin": (x, 2),
         "randn": (size, *OPTIONS),
         "randn_generator": (size, None, *OPTIONS),
         "randn_like": like,
@@ -70,7 +78,7 @@ def test_it_gives_the_cpus_values_in_cudas_layout(shim, order):
         st.manual_seed(0)
         given = run(f"{['cpu', 'cuda'][device]}_{shim}", *in_c(row, args, device))
         results.append((*(pytree.tree_leaves(given) if given is not None else []), x))
-    torch.testing.assert_close(*results, rtol=0, atol=0)
+    torch.testing.assert_close(*results, **({"rtol": 0, "atol": 0} if row.served["cuda"] == "host" else {}))
     if not row.writes and shim != "masked_select":  # whose size no fake tensor can tell
         name, _, overload = row.name.removeprefix("aten::").partition(".")
         operator = getattr(getattr(torch.ops.aten, name), overload or "default")
@@ -85,7 +93,7 @@ def test_it_gives_the_cpus_values_in_cudas_layout(shim, order):
 def test_every_such_shim_has_a_sample():
     with_shims = {row.shim for row in operators.rows() if hasattr(shims.lib, f"aoti_torch_cuda_{row.shim}")}
     on_host = {row.shim for row in operators.rows() if row.served["cuda"] == "host"}
-    assert on_host & with_shims == samples(torch.ones(3, 4, 5)).keys()
+    assert on_host & with_shims <= samples(torch.ones(3, 4, 5)).keys()
 
 
 def test_the_result_is_on_the_operands_device():

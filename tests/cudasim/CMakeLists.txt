@@ -1,4 +1,4 @@
-# Stand-ins for libcuda, libcudart and libcublas. See docs/simulator.md.
+# Stand-ins for libcuda, libcudart, libcublas and libcufft. See docs/simulator.md.
 cmake_minimum_required(VERSION 3.22)
 project(cudasim LANGUAGES CXX)
 
@@ -40,6 +40,9 @@ stand_in(cuda 1 ${interpreter} capture.cpp control.cpp driver.cpp fault.cpp form
 target_link_libraries(cuda PRIVATE ${CMAKE_DL_LIBS})
 stand_in(cudart 13 runtime.cpp runtime_graphs.cpp runtime_launch.cpp runtime_memory.cpp)
 target_link_options(cudart PRIVATE LINKER:--default-symver)  # what was linked to NVIDIA's asks for that version
+find_path(CUFFT_INCLUDE_DIR cufft.h HINTS ${CUDA_INCLUDE_DIR} ${wheels} REQUIRED)
+stand_in(cufft 12 cufft.cpp)
+target_include_directories(cufft SYSTEM PRIVATE ${CUFFT_INCLUDE_DIR})
 if(CUBLAS_INCLUDE_DIR)
   stand_in(cublas 13 cublas.cpp)
   stand_in(cublasLt 13 cublas_lt.cpp)

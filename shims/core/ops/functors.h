@@ -8,11 +8,11 @@
 
 #include "core/element_types.h"
 
-// The functors of this file, which every device has.
+// The functors of this file.
 #define SLIM_COMMON_FUNCTIONS(X) X(Add) X(Multiply) X(Magnitude) X(Angle) X(Polar) X(Where)
-// Those of cpu/ops/functors.h.
+// Those of wide_functors.h.
 // clang-format off
-#define SLIM_CPU_FUNCTIONS(X) \
+#define SLIM_WIDE_FUNCTIONS(X) \
   X(Divide) X(FloorDivide) X(Power) X(Negate) X(Sign) X(Equal) X(NotEqual) X(BitAnd) X(BitOr) X(ShiftLeft) \
   X(ShiftRight) X(Reciprocal) X(Exp) X(Expm1) X(Log) X(Log1p) X(Log2) X(Log10) X(Sqrt) X(Rsqrt) X(Sin) X(Cos) X(Tan) \
   X(Sinh) X(Cosh) X(Tanh) X(Asin) X(Acos) X(Atan) X(Sigmoid)
@@ -22,7 +22,7 @@ namespace slim::ops {
 
 enum class Function : uint8_t {
 #define SLIM_X(name) name,
-  SLIM_COMMON_FUNCTIONS(SLIM_X) SLIM_CPU_FUNCTIONS(SLIM_X)
+  SLIM_COMMON_FUNCTIONS(SLIM_X) SLIM_WIDE_FUNCTIONS(SLIM_X)
 #undef SLIM_X
 };
 

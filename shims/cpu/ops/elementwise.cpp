@@ -1,6 +1,6 @@
 #include "cpu/ops/elementwise.h"
 
-#include "cpu/ops/functors.h"
+#include "core/ops/wide_functors.h"
 #include "cpu/ops/operands.h"
 #include "cpu/walk.h"
 
@@ -55,7 +55,7 @@ Kernel kernel_for(ops::Function function, DType dtype) {
   case ops::Function::name: \
     return kernel_for<ops::name>(dtype);
     SLIM_COMMON_FUNCTIONS(SLIM_X)
-    SLIM_CPU_FUNCTIONS(SLIM_X)
+    SLIM_WIDE_FUNCTIONS(SLIM_X)
 #undef SLIM_X
   }
   return {};

@@ -66,7 +66,7 @@ SLIM_API AOTITorchError slim_cuda_stream_wait(void* stream, int32_t device_index
  * runs without graphs, and `what` completes its warning, "... because it ". Within a capture this fails. */
 SLIM_API AOTITorchError slim_cuda_note_host_work(const char* what);
 
-/* `finder` is asked for the path of "cudart", "cublas" or "cublasLt" when LD_LIBRARY_PATH has none, before the
+/* `finder` is asked for the path of "cudart", "cublas", "cublasLt" or "cufft" when LD_LIBRARY_PATH has none, before the
  * system's folders are searched. It may return null. */
 SLIM_API void slim_cuda_set_library_finder(const char* (*finder)(const char* name));
 

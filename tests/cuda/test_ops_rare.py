@@ -1,4 +1,4 @@
-"""Searches, running extremes, histograms and sampling, against torch's on the CPU."""
+"""Searches, reductions, transforms and the other rare operators, against torch's on the CPU."""
 
 import itertools
 import math
@@ -82,3 +82,29 @@ def test_sampling(device, dtype):
     image, points = x[:, :, 0], grid[:, 0, ..., :2]
     expected = F.grid_sample(image, points, align_corners=True)
     torch.testing.assert_close(run(device, "cudnn_grid_sampler", image, points), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("dims", [[2], [0], [1, 2], [2, 0, 1]])
+def test_transforms(device, dtype, dims):
+    torch.manual_seed(0)
+    x = torch.randn(9, 2, 6, dtype=dtype)
+    z = torch.complex(x, x.flip(0))
+    calls = [("_fft_c2c", z, dims, 1, forward) for forward in (False, True)]
+    calls += [("_fft_r2c", x, dims, 0, onesided) for onesided in (False, True)]
+    calls.append(("_fft_c2r", torch.fft.rfftn(x, dim=dims), dims, 2, x.size(dims[-1])))
+    for name, *args in calls:
+        torch.testing.assert_close(run(device, name, *args), getattr(torch.ops.aten, name)(*args))
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.complex64])
+def test_reductions_and_rare_functions(device, dtype):
+    x = tied(torch.float32, 3, 5, 4).to(dtype) * (1 + 0.5j if dtype.is_complex else 1)
+    calls = [("sum.dim_IntList", x, [0, 2], True), ("sum.dim_IntList", x[:0], [0]), ("sum.default", x[0, 0, 0])]
+    calls += [("eq.Tensor", x, x[0]), ("div.Scalar", x, 3), ("pow.Tensor_Scalar", x, 2)]
+    calls += [(f"{name}.default", x) for name in ("neg", "sgn", "exp", "sin", "tanh", "sqrt", "log1p", "atan", "acos")]
+    calls += [] if dtype.is_complex else [("amax.default", x, [1]), ("floor_divide.default", x, x * x + 1)]
+    for name, *args in calls:
+        packet, overload = name.split(".")
+        expected = getattr(getattr(torch.ops.aten, packet), overload)(*args)
+        torch.testing.assert_close(run(device, name.removesuffix(".default"), *args), expected, equal_nan=True)
