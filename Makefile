@@ -44,7 +44,7 @@ WHISPER = openai/whisper-tiny
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
 .PHONY: demo chat transcribe demo-env build wheel cudasim packages test sanitize opinfo gpu-check kernel-table bench \
-  lint tidy format clean toolchain
+  gpu-bundle lint tidy format clean toolchain
 
 demo: build demo-env
 	$(call export_once,$(EMBEDDER))
@@ -118,6 +118,18 @@ gpu-check:  # on a machine with a GPU, in the current Python environment and wit
 	$(MAKE) build VENV=$$($(OWN_PYTHON) -c 'import sys; print(sys.prefix)') PY=$(OWN_PYTHON) GPUS=$$($(OWN_PYTHON) -c \
 	  'import torch; print("%d%d" % torch.cuda.get_device_capability() if torch.cuda.is_available() else 80)')
 	$(OWN_PYTHON) -m bench.gpu_check $(REPORT) $(STAGES)
+
+BUNDLE ?= build/gpu-bundle
+BUNDLE_PYTHON ?= 3.12
+gpu-bundle: wheel  # the same check for a machine with no network; BUNDLE_PYTHON is the version that it has
+	@test ! -e $(BUNDLE) || test -f $(BUNDLE)/run.sh || { echo "$(BUNDLE) exists, and is not a bundle"; exit 1; }
+	@rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/wheels && cp tools/gpu_bundle.sh $(BUNDLE)/run.sh
+	@cp dist/slimtensor-*.whl $(BUNDLE)/wheels
+	@tar -c --exclude=__pycache__ tests bench pyproject.toml | tar -x -C $(BUNDLE)
+	@$(PY) -m pip download --quiet --only-binary=:all: --python-version $(BUNDLE_PYTHON) -d $(BUNDLE)/wheels \
+	  cffi flatbuffers ml_dtypes pytest tqdm
+	@rm -f $(BUNDLE)/wheels/numpy-*  # the machine's own suits its torch and CuPy
+	@du -sh $(BUNDLE)
 
 kernel-table: wheel  # in docs/cuda-kernels.md
 	$(PY) -m bench.kernel_resources build/wheel docs/cuda-kernels.md

@@ -45,9 +45,12 @@ def stages() -> dict[str, Stage]:
         command = ["compute-sanitizer", f"--tool={tool}", "--report-api-errors=no", "--error-exitcode=1", *DOCTOR]
         return Stage(f"compute-sanitizer's {tool}", command, needs_gpu=True)
 
+    exports = str(len(os.sched_getaffinity(0))), "cuda", "cuda_graphs", "cuda_ops"
     named = {
         "doctor": Stage("Every operator, copy and fast path against the CPU", DOCTOR),
-        "models": tests("Tests of models, memory and streams", "test_models.py", "test_runtime.py", "test_interop.py"),
+        "interop": tests("Tests with torch and CuPy", "test_interop.py"),
+        "exports": Stage("The tests' packages, exported on all cores", [*PYTHON, "support.cases.prepare", *exports]),
+        "models": tests("Tests of models, memory and streams", "test_models.py", "test_runtime.py"),
         "graphs": tests("Tests of graphs", "test_graphs.py", "test_capture.py"),
         "bert": model("BERT-base, float16", "bert"),
         "llama": model("A Llama step, float16", "llama"),

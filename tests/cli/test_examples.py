@@ -76,7 +76,7 @@ def test_c_program_on_cuda(cli, run_model, tmp_path):
 
 @pytest.mark.parametrize(
     ("case", "message"),
-    [(basic.shapes, "input 1 of shapes.pt2: expected float32["), (packaging.custom, "only Python can serve: ")],
+    [(basic.shapes, "input 1 of shapes.pt2: expected float32["), (packaging.custom, "serves these with NumPy: ")],
 )
 def test_c_program_is_told_why(cli, run_model, case, message, tmp_path):
     cli("unpack", case.path, tmp_path)

@@ -17,8 +17,7 @@ def files_under(folder, *patterns):
 def test_wheel_holds_the_source_the_headers_and_the_binaries_and_nothing_else(wheel):
     source = {f"slimtensor/{name}" for name in files_under("slimtensor", "*.py", "*.pyi", "*.txt", "py.typed")}
     headers = {f"slimtensor/include/{name}" for name in files_under("shims/include", "*.h", "*.hpp")}
-    cpu = [f"_cpu{part}" for part in ("", "_basic", "_frozen", "_indexing", "_layers", "_random")]
-    headers |= {f"slimtensor/include/slimtensor/ops{part}.h" for part in ("", "_cuda", *cpu)}  # the build writes these
+    headers.add("slimtensor/include/slimtensor/ops.h")  # the build writes it
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if ".dist-info/" not in name]
     cmake = {f"slimtensor/lib/cmake/slimtensor/slimtensor-config{part}.cmake" for part in ("", "-version")}

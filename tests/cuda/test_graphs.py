@@ -70,6 +70,7 @@ def test_a_folder(cli, tmp_path):
 
 def test_an_executorch_program():
     pytest.importorskip("executorch")
+    pytest.importorskip("executorch")  # a machine that only checks its GPU may lack it
     case = pte.method(pte.pair)
     with warm(st.load(pte.sample("cuda.pte"), name="pair", cuda_graphs=True), *case.arrays()) as model:
         before = control.active() and control.graph_launches()

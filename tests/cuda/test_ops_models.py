@@ -72,6 +72,7 @@ else:
     assert "cuBLAS" in printed and "[cu13]" in printed
 
 
+@pytest.mark.skipif(not (ROOT / "cuda/kernels").exists(), reason="a bundle has no sources")
 def test_no_kernel_spills_and_all_are_documented():
     usages = kernel_resources.read(ROOT / "build/native")
     assert {usage.file for usage in usages} == {path.stem for path in ROOT.glob("cuda/kernels/*.cu")}

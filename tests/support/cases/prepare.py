@@ -1,4 +1,4 @@
-"""python -m support.cases.prepare [JOBS]: export the packages that the cache lacks, several at a time.
+"""python -m support.cases.prepare [JOBS [MODULE...]]: export the packages that the cache lacks, several at a time.
 
 One long-lived process imports torch and its compiler. Each export is a fork of it, so it starts at once and leaves no
 state behind for the next.
@@ -17,13 +17,15 @@ from pathlib import Path
 from support.cases import case, pte
 
 
-def missing():
+def missing(chosen):
     """By name: the exporter's module, and its arguments."""
     sources = [found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])]
     holding = [name for name in sources if "\n@case\n" in Path(__file__).with_name(f"{name}.py").read_text()]
-    modules = [importlib.import_module(f"support.cases.{name}") for name in holding]
+    modules = [importlib.import_module(f"support.cases.{name}") for name in chosen or holding]
     cases = {value for module in modules for value in vars(module).values() if isinstance(value, case)}
-    work = {f"pte.{group}": ("support.cases.pte_export", group, pte.place(group)) for group in ("cpu", "cuda")}
+    work = {
+        f"pte.{group}": ("support.cases.pte_export", group, pte.place(group)) for group in ("cpu", "cuda") if not chosen
+    }
     for each in sorted(cases, key=lambda each: each.place):
         module = each.make.__module__
         work[f"{module.rpartition('.')[2]}.{each.__name__}"] = each.exporter, module, each.__name__, each.place
@@ -46,8 +48,8 @@ def export(named_job):
     return name, time.monotonic() - start, None
 
 
-def main(jobs="1"):
-    if not (work := missing()):
+def main(jobs="1", *chosen):
+    if not (work := missing(chosen)):
         return
     print(f"==> Exporting {len(work)} test packages (once)", flush=True)
     context = multiprocessing.get_context("forkserver")
