@@ -125,7 +125,7 @@ gpu-bundle: wheel  # the same check for a machine with no network; BUNDLE_PYTHON
 	@test ! -e $(BUNDLE) || test -f $(BUNDLE)/run.sh || { echo "$(BUNDLE) exists, and is not a bundle"; exit 1; }
 	@rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/wheels && cp tools/gpu_bundle.sh $(BUNDLE)/run.sh
 	@cp dist/slimtensor-*.whl $(BUNDLE)/wheels
-	@tar -c --exclude=__pycache__ tests bench pyproject.toml | tar -x -C $(BUNDLE)
+	@tar -c --exclude=__pycache__ tests bench binding/nvcc.py pyproject.toml | tar -x -C $(BUNDLE)
 	@$(PY) -m pip download --quiet --only-binary=:all: --python-version $(BUNDLE_PYTHON) -d $(BUNDLE)/wheels \
 	  cffi flatbuffers ml_dtypes pytest tqdm
 	@rm -f $(BUNDLE)/wheels/numpy-*  # the machine's own suits its torch and CuPy

@@ -90,30 +90,40 @@ __device__ float bias_at(const Rows& rows, int row, int key) {
 // Models mask a key with -inf, with their dtype's lowest value, or with float16's. A finite value gives the key no
 // weight only if its row has another key, in any split, whose bias is far higher.
 constexpr float kHighestMask = -65504;
-enum class Masks : uint8_t { Untried, MayBeFinite, AreInfinite };
 
-// Every thread of the block must ask. A warp takes a row, and mostly needs one look.
+// Every thread of the block must ask. Mostly each row's first key settles it. Otherwise a warp takes a row, and starts
+// where its last row had such a key.
 template <class T, int kBlock>
 __device__ bool each_row_sees_a_key(const Rows& rows) {
   const AttentionParameters& p = rows.p;
+  const auto sees = [&](int row, int step) {
+    const int query = rows.place(row).query, key = max(query - p.before, 0) + step;
+    return key < min(query + 1 + p.after, p.keys) && bias_at<T>(rows, row, key) > kHighestMask / 4;
+  };
+  if (!__syncthreads_or(threadIdx.x < rows.count && !sees(threadIdx.x, 0))) {
+    return true;
+  }
   bool found = true;
 #pragma unroll 1
-  for (int row = threadIdx.x / 32; found && row < rows.count; row += kBlock / 32) {
-    const int query = rows.place(row).query, end = min(query + 1 + p.after, p.keys);
+  for (int row = threadIdx.x / 32, step = 0; found && row < rows.count; row += kBlock / 32) {
     found = false;
 #pragma unroll 1
-    for (int first = max(query - p.before, 0); !found && first < end; first += 32) {
-      const int key = min(first + static_cast<int>(threadIdx.x % 32), end - 1);
-      found = __any_sync(kWholeWarp, bias_at<T>(rows, row, key) > kHighestMask / 4);
+    for (int tried = 0; !found && tried < p.keys; tried += 32) {
+      found = __any_sync(kWholeWarp, sees(row, step + threadIdx.x % 32));
+      step = found ? step : step + 32 < p.keys ? step + 32 : 0;
     }
   }
   return !__syncthreads_or(!found);
 }
 
-// The first tile of keys from `key` on with a bias above `mask`. Every thread of the block must ask. One probe each
+// The first tile of keys from `key` on that is not all masked. Every thread of the block must ask. One probe each
 // settles it for most tiles that are visible.
 template <class T, int kKeys, int kBlock>
-__device__ int next_above(const Rows& rows, int key, int end, float mask) {
+__device__ int next_visible(const Rows& rows, int key, int end, bool finite_masks) {
+  if (!rows.p.skips_masked) {
+    return key;
+  }
+  const float mask = finite_masks ? kHighestMask : -kInfinity;
   const AttentionParameters& p = rows.p;
   const int column = threadIdx.x % kKeys, first = threadIdx.x / kKeys;
   const auto shows = [&](int row) { return !(bias_at<T>(rows, row, min(key + column, end - 1)) <= mask); };
@@ -128,22 +138,6 @@ __device__ int next_above(const Rows& rows, int key, int end, float mask) {
     if (__syncthreads_or(visible)) {
       break;
     }
-  }
-  return key;
-}
-
-// The first tile from `key` on that counts. The first that could be skipped settles `masks`.
-template <class T, int kKeys, int kBlock>
-__device__ int next_visible(const Rows& rows, int key, int end, Masks& masks) {
-#pragma unroll 1
-  while (rows.p.skips_masked) {
-    const int next =
-        next_above<T, kKeys, kBlock>(rows, key, end, masks == Masks::AreInfinite ? -kInfinity : kHighestMask);
-    if (next == key || masks != Masks::Untried) {
-      return next;
-    }
-    masks = each_row_sees_a_key<T, kBlock>(rows) ? Masks::MayBeFinite : Masks::AreInfinite;
-    key = masks == Masks::MayBeFinite ? next : key;
   }
   return key;
 }
@@ -195,10 +189,10 @@ __device__ void attend(const AttentionParameters& p) {
     load(keys, p.key, key, start, p.key_depth);
   };
 
+  const bool finite_masks = p.skips_masked && each_row_sees_a_key<T, kBlock>(rows);
   Fragment out[kDepth / 8] = {};
   float peak[2] = {-kInfinity, -kInfinity}, total[2] = {};
-  Masks masks = Masks::Untried;
-  int key = next_visible<T, kKeys, kBlock>(rows, max(rows.place(0).query - p.before, own_keys), end, masks);
+  int key = next_visible<T, kKeys, kBlock>(rows, max(rows.place(0).query - p.before, own_keys), end, finite_masks);
   if (key < end) {
     load_slice(key, 0, true);
   }
@@ -244,7 +238,7 @@ __device__ void attend(const AttentionParameters& p) {
         }
       }
     }
-    key = next_visible<T, kKeys, kBlock>(rows, key + kKeys, end, masks);
+    key = next_visible<T, kKeys, kBlock>(rows, key + kKeys, end, finite_masks);
     finish_loads();
     if (key < end) {
       load_slice(key, 0, deep);

@@ -123,7 +123,7 @@ def test_grouped_queries_share_a_block():
 def test_a_row_with_only_finite_masks_weighs_all_its_keys(mask, keys):
     q, k, v = (x.float() for x in (heads(2, 5), heads(1, keys), heads(1, keys)))
     bias = torch.full((1, 2, 5, keys), float(mask))
-    bias[..., :4, 70:100] = 0
+    bias[..., :3, 70:100] = bias[..., 3, 5] = 0
     expected = torch.softmax(q @ k.mT * q.size(3) ** -0.5 + bias, -1) @ v
     torch.testing.assert_close(call(EFFICIENT, q, k, v, bias, True, 0.0, False, None)[0], expected, rtol=0, atol=1e-3)
 
