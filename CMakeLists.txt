@@ -66,9 +66,12 @@ add_library(slimtensor SHARED ${sources} $<TARGET_OBJECTS:slimtensor_arranging>)
 foreach(target slimtensor slimtensor_arranging)
   target_include_directories(${target} PUBLIC shims/include ${generated}/include PRIVATE . shims ${generated})
   # A third of a file's time went to reading these. The option lets ccache see which headers a compilation used.
-  target_precompile_headers(${target} PRIVATE
-    "$<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/shims/core/precompiled.h>")
-  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>)
+  # With a precompiled header, GCC 12 crashes under sanitizers and misreads arm_sve.h.
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT SLIM_SANITIZE)
+    target_precompile_headers(${target} PRIVATE
+      "$<$<COMPILE_LANGUAGE:CXX>:${PROJECT_SOURCE_DIR}/shims/core/precompiled.h>")
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fpch-preprocess>)
+  endif()
 endforeach()
 target_include_directories(slimtensor SYSTEM PRIVATE ${dlpack_folder})
 # Only these two read Eigen. As in libtorch, a complex product does not go out of its way to recover infinities.

@@ -45,7 +45,8 @@ def stages() -> dict[str, Stage]:
         command = ["compute-sanitizer", f"--tool={tool}", "--report-api-errors=no", "--error-exitcode=1", *DOCTOR]
         return Stage(f"compute-sanitizer's {tool}", command, needs_gpu=True)
 
-    exports = str(len(os.sched_getaffinity(0))), "cuda", "cuda_graphs", "cuda_ops"
+    exports = [str(len(os.sched_getaffinity(0))), "cuda", "cuda_graphs"]
+    exports += ["cuda_ops"] * (torch.__version__ >= "2.14")  # an older torch cannot compile one of those
     named = {
         "doctor": Stage("Every operator, copy and fast path against the CPU", DOCTOR),
         "interop": tests("Tests with torch and CuPy", "test_interop.py"),

@@ -79,7 +79,8 @@ def test_it_gives_the_cpus_values_in_cudas_layout(shim, order):
         given = run(f"{['cpu', 'cuda'][device]}_{shim}", *in_c(row, args, device))
         results.append((*(pytree.tree_leaves(given) if given is not None else []), x))
     torch.testing.assert_close(*results, **({"rtol": 0, "atol": 0} if row.served["cuda"] == "host" else {}))
-    if not row.writes and shim != "masked_select":  # whose size no fake tensor can tell
+    # No fake tensor can tell the size of the first, and an older torch's have other layouts for transforms.
+    if not row.writes and shim != "masked_select" and not ("fft" in shim and torch.__version__ < "2.14"):
         name, _, overload = row.name.removeprefix("aten::").partition(".")
         operator = getattr(getattr(torch.ops.aten, name), overload or "default")
         names = [argument.name for argument in operator._schema.arguments]

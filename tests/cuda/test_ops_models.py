@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from cudasim import control
 from support.cases import assert_close, cuda, cuda_ops
 from support.gpu import DEVICES, needs_cuda, needs_simulator
@@ -38,6 +39,7 @@ def test_its_steady_state_neither_allocates_nor_waits():
 
 @needs_cuda
 @pytest.mark.parametrize("cuda_graphs", [False, True])
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="torch 2.11 has no shim for _grouped_mm")
 def test_a_package_of_pooled_complex_and_quantized_layers(cuda_graphs):
     example = cuda_ops.layers()
     with st.load(cuda_ops.layers.path, cuda_graphs=cuda_graphs) as model:
