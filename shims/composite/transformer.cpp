@@ -1,6 +1,8 @@
 // The fused layers that torch.nn's transformer modules use for inference.
 #include "entries/transformer.h"
 
+#include <cmath>
+
 #include "core/copy.h"
 #include "core/ops/parts.h"
 #include "cpu/ops/frozen.h"

@@ -1,5 +1,7 @@
 #include "runner/hooks/poison.h"
 
+#include <cmath>
+
 #include "core/copy.h"
 #include "core/ops/random.h"
 #include "core/pages.h"
