@@ -37,7 +37,8 @@ def require_inference_mode(module: Any, program: Any, eager: Eager) -> None:
                 before = run_in_turn({"": eager}, calls)
             except Exception:  # the caller's code refuses the varied example
                 before = run_in_turn({"": eager}, calls := [("", eager.example.tensors)])
-            module.eval()
+            for part in module.modules():  # eval() raises for a module that was exported before, as PT2E's are
+                part.training = False
             trains = _differ(before[0], run_in_turn({"": eager}, calls)[0])
     if trains:
         raise InputError(

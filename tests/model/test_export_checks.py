@@ -131,3 +131,11 @@ def test_programs_in_one_package_share_their_weights_and_state():
 def test_wrong_programs(programs, message, tmp_path):
     with pytest.raises(st.InputError, match=message):
         st.export_all(programs, tmp_path / "m.pt2")
+
+
+def test_a_module_that_was_exported_before_is_not_taken_for_one_that_trains():
+    from slimtensor._export import tracing, writing
+
+    module = torch.export.export(nn.Sequential(nn.Linear(50, 2), nn.Dropout()).eval(), (X,)).module()
+    assert not writing._eager(tracing.trace(module, (X,), None, None)).random
+    assert module.training
