@@ -29,7 +29,4 @@ struct TensorOptions {
   SlimTensor empty_like(const SlimTensor& like, std::optional<int64_t> memory_format = {}) const;
 };
 
-// Set while this thread's CPU kernel runs in place of a GPU's. libtorch lays out a few results in another way there.
-inline constinit thread_local bool serving_a_gpu = false;
-
 }  // namespace slim::composite

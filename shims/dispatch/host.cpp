@@ -41,19 +41,11 @@ class HostCopies {
   std::vector<std::pair<SlimTensor, SlimTensor>> written_;
 };
 
-struct ServingGpu {
-  ServingGpu() { composite::serving_a_gpu = true; }
-  ~ServingGpu() { composite::serving_a_gpu = false; }
-  ServingGpu(const ServingGpu&) = delete;
-  ServingGpu& operator=(const ServingGpu&) = delete;
-};
-
 }  // namespace
 
 void invoke_on_host(const Operator& op, const Value* arguments, Results& results) {
   OperatorTimer::mark_host();
   std::vector<Value> on_host(arguments, arguments + op.parameters.size());
-  const ServingGpu serving;
   HostCopies copies;
   std::optional<Device> asked;
   for (size_t at = 0; at < on_host.size(); ++at) {
