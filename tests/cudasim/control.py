@@ -47,6 +47,25 @@ def blocks():
     return _statistics("blocks.")
 
 
+class Work(NamedTuple):
+    """A multiply-add is two operations. Bytes are as threads ask for them, whatever a cache would serve."""
+
+    tensor_operations: int
+    other_operations: int  # on floats
+    global_read: int
+    global_written: int
+    shared_read: int
+    shared_written: int
+
+
+def work(name=None):
+    """What has run since the last reset: all of it, or the kernel of that name, or "cublas"."""
+    rows = [(*key.rsplit(".", 1), amount) for key, amount in _statistics("work.").items()]
+    return Work(
+        *(sum(n for of, at, n in rows if at == str(i) and name in (None, of)) for i in range(len(Work._fields)))
+    )
+
+
 def graph_launches():
     return calls()["cudaGraphLaunch"]
 

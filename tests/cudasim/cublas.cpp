@@ -30,8 +30,7 @@ void submit(State& s, cublasHandle_t handle, Gemm gemm, const void* alpha, const
             "a scalar is on the device in host pointer mode", kInvalid);
     return [value = read(pointer, gemm.scalars)] { return value; };
   };
-  s.enqueue(stream,
-            {[&memory, gemm, alpha = scalar(alpha), beta = scalar(beta)] { gemm.run(memory, alpha(), beta()); }, {}});
+  s.enqueue(stream, {[&s, gemm, alpha = scalar(alpha), beta = scalar(beta)] { gemm.run(s, alpha(), beta()); }, {}});
 }
 
 }  // namespace

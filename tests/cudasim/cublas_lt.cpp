@@ -1,4 +1,4 @@
-// libcublasLt: one column-major product with D in the place of C, a bias, int8, and FP8 with a scale for each factor.
+// libcublasLt: one column-major product with D in the place of C, a bias, int8, and FP8 with scales.
 #include <cublasLt.h>
 
 #include <algorithm>
@@ -19,6 +19,7 @@ struct Description {
   int32_t a_op = CUBLAS_OP_N, b_op = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void *bias = nullptr, *a_scale = nullptr, *b_scale = nullptr;
+  int32_t a_scaling = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F, b_scaling = a_scaling;
 };
 
 struct Layout {
@@ -83,6 +84,8 @@ bool has_kernel(Gemm& gemm, const Description& description, const Preferences& l
     covered = sm >= 89 && is_fp8(b.format) && (a.format == kE4m3 || b.format == kE4m3) && aligned(16) &&
               description.compute == CUBLAS_COMPUTE_32F &&
               (c.format == kF16 || c.format == kBf16 || (c.format == kF32 && !biased));
+    const bool vectors = description.a_scaling == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+    covered &= description.a_scaling == description.b_scaling && (vectors ? sm == 90 : description.a_scaling == 0);
   } else {
     choose_precision(gemm, description.compute, 0);
   }
@@ -129,6 +132,10 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle, cubla
         return assign(description.a_scale, value, size);
       case CUBLASLT_MATMUL_DESC_B_SCALE_POINTER:
         return assign(description.b_scale, value, size);
+      case CUBLASLT_MATMUL_DESC_A_SCALE_MODE:
+        return assign(description.a_scaling, value, size);
+      case CUBLASLT_MATMUL_DESC_B_SCALE_MODE:
+        return assign(description.b_scaling, value, size);
       default:
         fail(kInvalid, "attribute %d is not simulated", attribute);
     }
@@ -222,18 +229,22 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t prod
     require(s.context() == gemm.device && stream.device == gemm.device,
             "the handle, the stream and the current device do not agree", CUBLAS_STATUS_EXECUTION_FAILED);
     const Memory& memory = s.memory;
-    const auto run = [=, &memory, times = read(alpha, gemm.scalars), plus = read(beta, gemm.scalars),
+    const auto run = [=, &s, &memory, times = read(alpha, gemm.scalars), plus = read(beta, gemm.scalars),
                       used = algorithm->data[1]] {
       const auto column = [&](const void* start, Format format, int64_t rows) {
         return Matrix{start, format, rows, 1, rows, 0, false}.values(memory, gemm.device, 0, format);
       };
-      const auto scale = [&](const void* at) { return at != nullptr ? column(at, kF32, 1)[0] : 1; };
+      const auto scales = [&](const void* at, int64_t count) {
+        require(reinterpret_cast<uint64_t>(at) % (description.a_scaling != 0 ? 16 : 4) == 0, "scales are misaligned",
+                CUDA_ERROR_MISALIGNED_ADDRESS);
+        return at != nullptr ? column(at, kF32, description.a_scaling != 0 ? count : 1) : std::vector{1.0};
+      };
       if (used != 0) {
         std::memset(memory.bytes(scratch, used, gemm.device, CUDA_ERROR_ILLEGAL_ADDRESS), kPoison, used);
       }
       const bool biased = description.epilogue == CUBLASLT_EPILOGUE_BIAS;
-      gemm.run(memory, times * scale(description.a_scale) * scale(description.b_scale), plus,
-               biased ? column(description.bias, gemm.c.format, gemm.c.rows) : std::vector<double>());
+      gemm.run(s, times, plus, biased ? column(description.bias, gemm.c.format, gemm.c.rows) : std::vector<double>(),
+               scales(description.a_scale, gemm.c.rows), scales(description.b_scale, gemm.c.columns));
     };
     s.enqueue(stream, {run, {}});
   });

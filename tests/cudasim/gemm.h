@@ -82,8 +82,24 @@ struct Gemm {
   Format inputs{}, scalars{};  // the precisions of the factors, and of alpha, beta and the sums
   int device = 0;
 
-  // With alpha 0 neither A nor B is read, and with beta 0 C is not. A bias has a value for each row.
-  void run(const Memory& memory, double alpha, double beta, const std::vector<double>& bias = {}) const {
+  // The least that it could take: the library's own tiles are not known.
+  Tally work(double beta) const {
+    const auto bytes = [&](const Matrix& m) -> uint64_t {
+      return m.rows * m.columns * size_of(m.format) * (m.stride != 0 ? batches : 1);
+    };
+    Tally work{.global_bytes = {bytes(a) + bytes(b) + (beta != 0 ? bytes(c) : 0), bytes(c)}};
+    (size_of(a.format) < 4 || inputs == kTf32 ? work.tensor_operations : work.other_operations) =
+        2 * c.rows * c.columns * a.columns * batches;
+    return work;
+  }
+
+  // With alpha 0 neither A nor B is read, and with beta 0 C is not. A bias has a value for each row, and
+  // scales have one for each row or column.
+  using Values = std::vector<double>;
+  void run(State& s, double alpha, double beta, const Values& bias = {}, const Values& row_scales = {1},
+           const Values& column_scales = {1}) const {
+    const Memory& memory = s.memory;
+    s.record("cublas", work(beta));
     const int64_t depth = alpha == 0 ? 0 : a.columns;
     for (int batch = 0; batch < batches; ++batch) {
       const auto left = depth == 0 ? std::vector<double>() : a.values(memory, device, batch, inputs);
@@ -100,7 +116,8 @@ struct Gemm {
         for (int64_t i = 0; i < c.rows; ++i) {
           std::byte* at = result + c.offset(i, j);
           write(at, c.format,
-                alpha * sums[i] + (beta == 0 ? 0 : beta * read(at, c.format)) + (bias.empty() ? 0 : bias[i]));
+                alpha * sums[i] * row_scales[i % row_scales.size()] * column_scales[j % column_scales.size()] +
+                    (beta == 0 ? 0 : beta * read(at, c.format)) + (bias.empty() ? 0 : bias[i]));
         }
       }
     }

@@ -79,7 +79,7 @@ void launch_kernel(State& s, CUfunction handle, ptx::Launch launch, CUstream str
     require(!is_captured || s.functions.live.contains(reinterpret_cast<uintptr_t>(handle)),
             "a graph runs a kernel whose module was unloaded", CUDA_ERROR_ILLEGAL_ADDRESS);
     ptx::Launch own = launch;
-    ptx::execute(*function.program, own, s.memory);
+    s.record(function.program->name, ptx::execute(*function.program, own, s.memory));
   };
   s.enqueue(queue, {run, {}});
 }

@@ -32,6 +32,14 @@ State::State() {
   }
 }
 
+void State::record(const std::string& name, const Tally& work) {
+  char field = '0';  // in the order of control.Work
+  for (const uint64_t amount : {work.tensor_operations, work.other_operations, work.global_bytes[0],
+                                work.global_bytes[1], work.shared_bytes[0], work.shared_bytes[1]}) {
+    controls.counts["work." + name + '.' + field++] += amount;
+  }
+}
+
 void State::count(std::string_view name) {
   ++controls.counts[std::string(name)];
   if (const auto found = controls.failures.find(name);

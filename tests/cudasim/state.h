@@ -10,6 +10,7 @@
 #include "fault.h"
 #include "memory.h"
 #include "stream.h"
+#include "tally.h"
 
 namespace cudasim {
 
@@ -97,6 +98,7 @@ struct State {
 
   // Counts an occurrence of `name`, and throws if a test asked for this one to fail.
   void count(std::string_view name);
+  void record(const std::string& name, const Tally& work);
 
   // Makes the thread's device current, as the runtime does on first use. Throws the sticky error, if there is one.
   int context();

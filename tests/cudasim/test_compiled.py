@@ -102,3 +102,14 @@ def test_images_load_only_where_they_can_run(gpu, tmp_path, options, runs_on):
             assert value == 7
         else:
             assert error_of(gpu.module, image) == h.NO_BINARY
+
+
+def test_work_is_counted(gpu):
+    control.reset()
+    body = """.shared .align 16 .b8 s[16]; ld.global.v2.u32 {%r0, %r1}, [%e0]; fma.rn.f32 %r0, %r0, %r1, %r1;
+        setp.lt.u32 %p0, %t, 3; @%p0 add.f16x2 %r1, %r0, %r0; add.u32 %r2, %t, 1;
+        st.shared.u16 [s], 7; ld.shared.u8 %r3, [s];
+        mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r4, %r5}, {%r0, %r1}, {%r2}, {%r0, %r1};
+        st.global.u32 [%e0], %r0;"""
+    gpu.run(gpu.kernel(ptx(body)), np.zeros(32), block=WARP)
+    assert control.work("k") == control.work() == (2 * 16 * 8 * 8, 32 * 2 + 3 * 2, 32 * 8, 32 * 4, 32, 32 * 2)

@@ -20,7 +20,8 @@ inline std::byte* within(const char* space, std::byte* start, uint64_t offset, u
   return start + offset;
 }
 
-[[gnu::always_inline]] inline std::byte* checked(Warp& warp, int lane, Space space, uint64_t address, uint32_t size) {
+[[gnu::always_inline]] inline std::byte* checked(Warp& warp, int lane, Space space, uint64_t address, uint32_t size,
+                                                 bool writes) {
   Block& block = *warp.block;
   if (space != Space::kGeneric && space != Space::kGlobal) {
     address = static_cast<uint32_t>(address);  // it may come from a 32-bit register
@@ -36,6 +37,7 @@ inline std::byte* within(const char* space, std::byte* start, uint64_t offset, u
   const uint64_t offset = address - window(actual);
   switch (actual) {
     case Space::kShared:
+      block.work.shared_bytes[writes] += size;
       return offset < kDynamicSharedOffset
                  ? within("static shared", block.shared.data(), offset, size, block.program.shared_bytes)
                  : within("dynamic shared", block.shared.data() + kDynamicSharedOffset, offset - kDynamicSharedOffset,
@@ -46,6 +48,7 @@ inline std::byte* within(const char* space, std::byte* start, uint64_t offset, u
     case Space::kParam:
       return within("parameter", block.launch.parameters.data(), offset, size, block.program.parameter_bytes);
     default:
+      block.work.global_bytes[writes] += size;
       if (!block.recent.holds(address, size)) {
         block.recent = block.memory.reach(address, size, block.launch.device, CUDA_ERROR_ILLEGAL_ADDRESS);
       }
@@ -58,7 +61,7 @@ void load(Warp& warp, const Instruction& in, Mask mask) {
   const uint64_t* base = warp[in.op[in.count]];
   const uint64_t sign = uint64_t{in.type.is_signed()} << (8 * sizeof(T) - 1);
   for (const int lane : Lanes{mask}) {
-    const std::byte* from = checked(warp, lane, in.space, base[lane] + in.offset[0], sizeof(T) * in.count);
+    const std::byte* from = checked(warp, lane, in.space, base[lane] + in.offset[0], sizeof(T) * in.count, false);
     for (int i = 0; i < in.count; ++i) {
       T value;
       std::memcpy(&value, from + i * sizeof(T), sizeof(T));
@@ -71,7 +74,7 @@ template <typename T>
 void store(Warp& warp, const Instruction& in, Mask mask) {
   const uint64_t* base = warp[in.op[0]];
   for (const int lane : Lanes{mask}) {
-    std::byte* to = checked(warp, lane, in.space, base[lane] + in.offset[0], sizeof(T) * in.count);
+    std::byte* to = checked(warp, lane, in.space, base[lane] + in.offset[0], sizeof(T) * in.count, true);
     for (int i = 0; i < in.count; ++i) {
       std::memcpy(to + i * sizeof(T), &warp[in.op[1 + i]][lane], sizeof(T));
     }
@@ -107,7 +110,7 @@ uint64_t updated(const Instruction& in, uint64_t old, uint64_t b, uint64_t c) {
 
 void atomic(Warp& warp, const Instruction& in, Mask mask) {
   for (const int lane : Lanes{mask}) {
-    std::byte* at = locate(warp, lane, in.space, warp[in.op[1]][lane] + in.offset[0], in.type.bytes());
+    std::byte* at = locate(warp, lane, in.space, warp[in.op[1]][lane] + in.offset[0], in.type.bytes(), true);
     uint64_t old = 0;
     std::memcpy(&old, at, in.type.bytes());
     const uint64_t value = updated(in, old, warp[in.op[2]][lane], warp[in.op[3]][lane]);
@@ -122,7 +125,7 @@ void start_copy(Warp& warp, const Instruction& in, Mask mask) {
     const uint32_t size = warp[in.op[2]][lane], available = warp[in.op[3]][lane];
     require((size == 4 || size == 8 || size == 16) && available <= size, "bad copy size",
             CUDA_ERROR_ILLEGAL_INSTRUCTION);
-    AsyncCopy copy{locate(warp, lane, Space::kShared, warp[in.op[0]][lane] + in.offset[0], size),
+    AsyncCopy copy{locate(warp, lane, Space::kShared, warp[in.op[0]][lane] + in.offset[0], size, true),
                    {},
                    size,
                    static_cast<uint32_t>(lane),
@@ -130,9 +133,12 @@ void start_copy(Warp& warp, const Instruction& in, Mask mask) {
     if (available != 0) {
       const uint64_t from = warp[in.op[1]][lane] + in.offset[1];
       require(from % size == 0, "the source is misaligned", CUDA_ERROR_MISALIGNED_ADDRESS);
-      const Block& block = *warp.block;
-      std::memcpy(copy.data.data(),
-                  block.memory.bytes(from, available, block.launch.device, CUDA_ERROR_ILLEGAL_ADDRESS), available);
+      Block& block = *warp.block;
+      if (!block.recent.holds(from, available)) {
+        block.recent = block.memory.reach(from, available, block.launch.device, CUDA_ERROR_ILLEGAL_ADDRESS);
+      }
+      std::memcpy(copy.data.data(), block.recent.bytes + (from - block.recent.address), available);
+      block.work.global_bytes[0] += available;
     }
     std::memset(copy.destination, kPoison, size);
     warp.copies.push_back(copy);
@@ -187,8 +193,8 @@ Handler decode_copy(Statement& statement, Instruction& in) {
 
 }  // namespace
 
-std::byte* locate(Warp& warp, int lane, Space space, uint64_t address, uint32_t size) {
-  return checked(warp, lane, space, address, size);
+std::byte* locate(Warp& warp, int lane, Space space, uint64_t address, uint32_t size, bool writes) {
+  return checked(warp, lane, space, address, size, writes);
 }
 
 void fail_assertion(Warp& warp, const Instruction& in, Mask mask) {

@@ -93,8 +93,27 @@ void load_matrices(Warp& warp, const Instruction& in, Mask mask) {
   }
 }
 
-double element(uint64_t bits, const Type& type) {
+// The commonest formats are read and written here, since products take most of a simulation's time.
+inline double element(uint64_t bits, const Type& type) {
+  if (type.format.exponent_bits == 8 && type.is_float()) {
+    return std::bit_cast<float>(static_cast<uint32_t>(bits << (32 - type.bits)) >>
+                                (23 - type.format.fraction_bits) << (23 - type.format.fraction_bits));
+  }
+  if (type.format == kF16 && type.is_float()) {
+    static const auto halves = [] {
+      std::vector<float> all(1 << 16);
+      std::ranges::generate(all, [next = 0]() mutable { return decode(next++, kF16); });
+      return all;
+    }();
+    return halves[bits & 0xffff];
+  }
   return type.is_float() ? read_float(bits, type, false) : static_cast<double>(static_cast<int64_t>(type.extend(bits)));
+}
+
+inline uint64_t bits_of(double value, const Type& type) {
+  return !type.is_float()      ? static_cast<int64_t>(value)
+         : type.format == kF32 ? std::bit_cast<uint32_t>(static_cast<float>(value))
+                               : encode(value, type.format);
 }
 
 // D = A B + C for m16n8kK. `type` is that of C and D, `source` that of A, `count` is K, and `mode` is B's kind.
@@ -106,14 +125,24 @@ void multiply_matrices(Warp& warp, const Instruction& in, Mask mask) {
   const int per_register = 32 / in.source.bits, b_registers = in.count / (4 * per_register);
   const int packed = 32 / in.type.bits, c_registers = 4 / packed;
   const Row *a_rows = &in.op[c_registers], *b_rows = a_rows + 2 * b_registers, *c_rows = b_rows + b_registers;
-  double a[16][32], b[8][32];
+  warp.block->work.tensor_operations += 2 * 16 * 8 * in.count;
+  double a[16][32], b[32][8];
   for (int lane = 0; lane < kLanes; ++lane) {
     for (int i = 0; i < b_registers; ++i) {
       for (int e = 0; e < per_register; ++e) {
         const int k = (4 * i + lane % 4) * per_register + e, shift = e * in.source.bits;
         a[lane / 4][k] = element(warp[a_rows[2 * i]][lane] >> shift, in.source);
         a[lane / 4 + 8][k] = element(warp[a_rows[2 * i + 1]][lane] >> shift, in.source);
-        b[lane / 4][k] = element(warp[b_rows[i]][lane] >> shift, b_type);
+        b[k][lane / 4] = element(warp[b_rows[i]][lane] >> shift, b_type);
+      }
+    }
+  }
+  double products[16][8] = {};
+  for (int row = 0; row < 16; ++row) {
+    for (int k = 0; k < in.count; ++k) {
+#pragma GCC unroll 8
+      for (int column = 0; column < 8; ++column) {
+        products[row][column] += a[row][k] * b[k][column];
       }
     }
   }
@@ -122,11 +151,9 @@ void multiply_matrices(Warp& warp, const Instruction& in, Mask mask) {
     for (int i = 0; i < 4; ++i) {
       const int shift = i % packed * in.type.bits;
       double sum = element(warp[c_rows[i / packed]][lane] >> shift, in.type);
-      for (int k = 0; k < in.count; ++k) {
-        sum += a[lane / 4 + i / 2 * 8][k] * b[lane % 4 * 2 + i % 2][k];
-      }
+      sum += products[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
       sum = in.saturate ? std::clamp<double>(sum, INT32_MIN, INT32_MAX) : sum;
-      results[i / packed] |= (in.type.is_float() ? encode(sum, in.type.format) : static_cast<int64_t>(sum)) << shift;
+      results[i / packed] |= bits_of(sum, in.type) << shift;
     }
     for (int i = 0; i < c_registers; ++i) {
       warp[in.op[i]][lane] = results[i];

@@ -45,6 +45,12 @@ std::optional<Row> special_register(Name name) {
   return std::nullopt;
 }
 
+int operations_of(Name name) {
+  static constexpr Name kSingle[] = {"add",  "sub",   "mul", "div", "min", "max", "rcp",
+                                     "sqrt", "rsqrt", "ex2", "lg2", "sin", "cos", "tanh"};
+  return name == "fma" || name == "mad" ? 2 : std::ranges::count(kSingle, name);
+}
+
 uint32_t reserve(uint32_t& used, const Declaration& declaration) {
   const uint32_t offset = (used + declaration.alignment - 1) / declaration.alignment * declaration.alignment;
   used = offset + declaration.size;
@@ -346,6 +352,7 @@ class Decoder {
       if (in.run == nullptr || !statement.modifiers.empty()) {
         reject("unknown instruction", in.text);
       }
+      in.operations = in.type.is_float() ? operations_of(name) * in.type.count : 0;
       program_.code.push_back(in);
     }
     lexer.expect(";");

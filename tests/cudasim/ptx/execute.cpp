@@ -70,6 +70,8 @@ class Grid {
     }
   }
 
+  const Tally& work() const { return block_.work; }
+
  private:
   void set_constants(Warp& warp, size_t index) const {
     const Launch& launch = block_.launch;
@@ -241,6 +243,7 @@ class Grid {
       }
       switch (in.flow) {
         case Flow::kNext:
+          block_.work.other_operations += in.operations * std::popcount(active);
           in.run(warp, in, active);
           continue;
         case Flow::kCollective:
@@ -292,7 +295,7 @@ class Grid {
 
 }  // namespace
 
-void execute(const Program& program, Launch& launch, const Memory& memory) {
+Tally execute(const Program& program, Launch& launch, const Memory& memory) {
   Grid grid(program, launch, memory);
   for (uint32_t z = 0; z < launch.grid[2]; ++z) {
     for (uint32_t y = 0; y < launch.grid[1]; ++y) {
@@ -301,6 +304,7 @@ void execute(const Program& program, Launch& launch, const Memory& memory) {
       }
     }
   }
+  return grid.work();
 }
 
 }  // namespace cudasim::ptx

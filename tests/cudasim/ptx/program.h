@@ -11,6 +11,7 @@
 #include "../fault.h"
 #include "../formats.h"
 #include "../memory.h"
+#include "../tally.h"
 
 namespace cudasim::ptx {
 
@@ -89,9 +90,10 @@ struct Instruction {
   Type type, source;
   Space space = Space::kGeneric;
   Rounding rounding = Rounding::kNearestEven;
-  uint8_t count = 1;    // elements of a vector, or whatever else the handler counts
-  uint8_t mode = 0;     // the handler's choice among its modifiers
-  uint8_t combine = 0;  // how a comparison merges with a predicate
+  uint8_t count = 1;       // elements of a vector, or whatever else the handler counts
+  uint8_t mode = 0;        // the handler's choice among its modifiers
+  uint8_t combine = 0;     // how a comparison merges with a predicate
+  uint8_t operations = 0;  // on floats, in each lane
   bool flush = false, saturate = false, relu = false, flag = false;
   Handler rounded = nullptr;  // what `run` calls once it has set the host's rounding mode
   std::string_view text;
@@ -125,6 +127,7 @@ struct Block {
   const Memory& memory;
   std::vector<std::byte> shared;
   Allocation recent;  // of the last global access
+  Tally work{};
 };
 
 // A cp.async that has been read but not yet written.
@@ -176,6 +179,6 @@ void map_all(Warp& warp, const Instruction& in, Mask mask, F f) {
 }
 
 // Runs the whole grid. Throws a Fault that names the kernel, the block and the instruction.
-void execute(const Program& program, Launch& launch, const Memory& memory);
+Tally execute(const Program& program, Launch& launch, const Memory& memory);
 
 }  // namespace cudasim::ptx

@@ -46,7 +46,7 @@ Handler decode_floating(Statement& statement, Instruction& in);
 Handler decode_integer(Statement& statement, Instruction& in);
 
 // The host's view of an access by one lane, after checking its space, bounds and alignment.
-std::byte* locate(Warp& warp, int lane, Space space, uint64_t address, uint32_t size);
+std::byte* locate(Warp& warp, int lane, Space space, uint64_t address, uint32_t size, bool writes = false);
 
 // __assertfail: the operands are the addresses of its parameters.
 void fail_assertion(Warp& warp, const Instruction& in, Mask mask);
