@@ -6,7 +6,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -14,34 +13,26 @@ from tokenizers import Tokenizer
 
 import slimtensor as st
 from bench.harness import BURST_SECONDS, Options, turns
-from bench.packages import ROOT, SMOLLM2, cache, run_quietly
+from bench.packages import ROOT, SMOLLM2, chat_folder
+from bench.peers import CAPACITY
 from bench.report import Report, duration, markdown, megabytes
 from bench.worker import Session
 from examples.chat.chat import prompt_of
 from slimtensor import hf
 
-LARGE, SMALL, POSITION, TOKENS = 2048, 128, 64, 64
+LARGE, SMALL, POSITION, TOKENS = CAPACITY, 128, 64, 64
 SUBJECTS = ["tides", "bread", "volcanoes", "chess", "bees", "railways", "rainbows", "the piano"]
 
 
-def folder_of(capacity: int) -> Path:
-    folder = cache() / f"chat-{capacity}"
-    if not (folder / "model.pt2").exists():
-        print(f"Exporting {folder}. This is done once, and takes a few minutes.", file=sys.stderr)
-        command = "-m", "slimtensor", "export", SMOLLM2, str(folder), f"--capacity={capacity}"
-        run_quietly("Exporting the chat model", sys.executable, *command)
-    return folder
-
-
 def prompts() -> list[list[int]]:
-    folder = folder_of(LARGE)
+    folder = chat_folder(LARGE)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     asked = ([{"role": "user", "content": f"Write a long essay on {subject}."}] for subject in SUBJECTS)
     return [tokenizer.encode(prompt_of(folder, messages)).ids for messages in asked]
 
 
 def converse(at_once: int) -> None:
-    generator, questions = hf.Generator(folder_of(LARGE)), prompts()
+    generator, questions = hf.Generator(chat_folder(LARGE)), prompts()
     system = next(at for at, ids in enumerate(zip(*questions, strict=False)) if len(set(ids)) > 1)
     generator.generate(questions[0][:system], max_new_tokens=0)
 
@@ -91,7 +82,7 @@ def clone_time(model: st.Model) -> float:
 
 
 def run(options: Options, report: Report) -> None:
-    folders = {capacity: folder_of(capacity) for capacity in (SMALL, LARGE)}
+    folders = {capacity: chat_folder(capacity) for capacity in (SMALL, LARGE)}
     (alone, one), (together, all_eight) = held(1), held(len(SUBJECTS))
     with ExitStack() as stack:
         models = {size: stack.enter_context(st.load(folder / "model.pt2")) for size, folder in folders.items()}

@@ -1,17 +1,21 @@
-"""A token of SmolLM2 at each precision, beside llama.cpp."""
+"""The chat example's SmolLM2 at each precision, beside llama.cpp."""
 
 import sys
 
 import numpy as np
+from tokenizers import Tokenizer
 
 import slimtensor as st
 from bench.harness import Options, race
-from bench.packages import REAL_MODELS, SMOLLM2, exported
-from bench.peers import LLAMA_CPP, OURS, PRECISIONS, Array
+from bench.packages import REAL_MODELS, chat_folder
+from bench.peers import CAPACITY, CHAT, LLAMA_CPP, PRECISIONS, Array
 from bench.report import Report, duration, gain, markdown, megabytes
 
 WORKLOAD = REAL_MODELS[4]
 TOKENS = 60
+CACHE_BYTES = CAPACITY * 30 * 2 * 3 * 64 * 4  # layers, keys and values, heads, their size, float32
+# How many tokens are in the cache already, and how many a call takes.
+STEPS = {"A first token": (0, 1), "A prompt of 512": (0, 512), "A token after 1,536": (1536, 1)}
 PASSAGES = [
     "The ferry left the harbour a little after dawn, when the water was still grey and the gulls had not yet begun to "
     "quarrel. Most of the passengers went below to drink coffee, but an old woman stayed at the rail and watched the "
@@ -28,19 +32,17 @@ MOST_DIVERGENCE = {"int8": 0.01, "int4": 0.35}
 
 def log_probabilities(precision: str | None, passages: list[list[int]]) -> Array:
     """Of the next token, after each of the passages' own."""
-    with st.load(exported(f"{WORKLOAD.package}.pt2"), precision=precision) as model:
-        steps = (step for tokens in passages for step in enumerate(tokens[:TOKENS]))
-        logits = np.array([model(np.array([[token]]), np.array([at])).ravel() for at, token in steps], np.float64)
+    found = []
+    with st.load(chat_folder(CAPACITY) / "model.pt2", precision=precision) as model:
+        for tokens in passages:
+            model.reset()
+            found += [model(np.array([[token]]))["logits"][0] for token in tokens[:TOKENS]]
+    logits = np.array(found, np.float64)
     logits -= logits.max(1, keepdims=True)
     return np.asarray(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
 
 
-def divergences() -> dict[str, float]:
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(hf_hub_download(SMOLLM2, "tokenizer.json"))
-    passages = [tokenizer.encode(text).ids for text in PASSAGES]
+def divergences(passages: list[list[int]]) -> dict[str, float]:
     exact = log_probabilities(None, passages)
     return {p: float((np.exp(exact) * (exact - log_probabilities(p, passages))).sum(1).mean()) for p in PRECISIONS}
 
@@ -48,23 +50,29 @@ def divergences() -> dict[str, float]:
 def run(options: Options, report: Report) -> None:
     if WORKLOAD not in options.workloads:
         return
-    seconds, peaks, errors = race(WORKLOAD, [OURS, *PRECISIONS, *LLAMA_CPP.values()], options.rounds)
-    if not errors[LLAMA_CPP["int8"]] < 0.2:
-        sys.exit(f"llama.cpp does not run the same model: {errors}")
-    divergence = divergences()
-    gains = {ours: seconds[theirs] / seconds[ours] for ours, theirs in LLAMA_CPP.items()}
-    rows = [
-        [
-            "float32" if name == OURS else name,
-            duration(seconds[name]),
-            gain(gains[name]) if name in gains else "",
-            megabytes(peaks[name]),
-            f"{divergence[name]:.4f}" if name in divergence else "",
-        ]
-        for name in seconds
-    ]
-    report.add("decoding", markdown(["Weights", "A token", "Gain on llama.cpp", "Peak memory", "KL divergence"], rows))
-    for ours, theirs in LLAMA_CPP.items():
-        report.at_least(f"A token at {ours} beside {theirs}", 0.9, gains[ours])
-        report.at_most(f"KL divergence at {ours}", MOST_DIVERGENCE[ours], divergence[ours])
-    report.at_most("Peak memory at int8", 250, peaks["int8"] / 1e6, " MB")
+    tokenizer = Tokenizer.from_file(str(chat_folder(CAPACITY) / "tokenizer.json"))
+    passages = [tokenizer.encode(text).ids for text in PASSAGES]
+    cells: dict[str, list[str]] = {name: [] for name in [*CHAT.values(), *LLAMA_CPP.values()]}
+    peers = {CHAT[precision]: theirs for precision, theirs in LLAMA_CPP.items()}
+    for step, counts in STEPS.items():
+        tokens = np.resize(np.concatenate(passages), (1, sum(counts)))
+        inputs = [part for part in np.split(tokens, counts[:1], 1) if part.size]
+        seconds, peaks, errors = race(WORKLOAD, cells, options.rounds, inputs)
+        if not errors[LLAMA_CPP["int8"]] < 0.2:
+            sys.exit(f"llama.cpp does not run the same model: {errors}")
+        gains = {ours: seconds[theirs] / seconds[ours] for ours, theirs in peers.items()}
+        for name, row in cells.items():
+            row.append(duration(seconds[name]) + (f" ({gain(gains[name])})" if name in gains else ""))
+            row += [megabytes(peaks[name])] * (sum(counts) == 1)
+        if sum(counts) == 1:
+            report.at_most("Peak memory at int8, less the cache", 250, (peaks[CHAT["int8"]] - CACHE_BYTES) / 1e6, " MB")
+        for ours, theirs in peers.items():
+            report.at_least(f"{step}, {ours} beside {theirs}", 1, gains[ours])
+    divergence = divergences(passages)
+    for precision, found in divergence.items():
+        cells[CHAT[precision]].append(f"{found:.4f}")
+    first, *later = STEPS
+    header = ["Weights", first, "Its peak memory", *later, "KL divergence"]
+    report.add("decoding", markdown(header, ([name, *row, ""][: len(header)] for name, row in cells.items())))
+    for precision, most in MOST_DIVERGENCE.items():
+        report.at_most(f"KL divergence at {precision}", most, divergence[precision])

@@ -35,12 +35,12 @@ def inputs_of(workload: Workload) -> list[Array]:
 class Worker:
     """A process in which one runtime has loaded a model and called it once."""
 
-    def __init__(self, peer: str, workload: Workload) -> None:
+    def __init__(self, peer: str, workload: Workload, inputs: list[Array] | None = None) -> None:
         self._label = f"{peer} on {workload.name}"
         path = exported(
             RUNTIMES[peer].file.format(stock=workload.package.removesuffix(OPTIMIZED), **workload._asdict())
         )
-        inputs, env = inputs_of(workload), python_environment()
+        inputs, env = inputs or inputs_of(workload), python_environment()
         command = [sys.executable, "-m", "bench.worker"]
         start = time.perf_counter()
         self._process = subprocess.Popen(command, cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -93,9 +93,9 @@ class Race(NamedTuple):
     errors: dict[str, float]  # of the first output beside the first runtime's, relative and in the 2-norm
 
 
-def race(workload: Workload, runtimes: Iterable[str], rounds: int) -> Race:
+def race(workload: Workload, runtimes: Iterable[str], rounds: int, inputs: list[Array] | None = None) -> Race:
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(Worker(name, workload)) for name in runtimes}
+        workers = {name: stack.enter_context(Worker(name, workload, inputs)) for name in runtimes}
         times = time_calls(workers, rounds, workload.name)
         peaks = {name: worker.ask("memory")[0] for name, worker in workers.items()}
     reference = next(iter(workers.values())).results[0]

@@ -79,6 +79,15 @@ def exported(file_name: str) -> Path:
     return path
 
 
+def chat_folder(capacity: int) -> Path:
+    folder = cache() / f"chat-{capacity}"
+    if not (folder / "model.pt2").exists():
+        print(f"Exporting {folder}. This is done once, and takes a few minutes.", file=sys.stderr)
+        command = "-m", "slimtensor", "export", SMOLLM2, str(folder), f"--capacity={capacity}"
+        run_quietly("Exporting the chat model", sys.executable, *command)
+    return folder
+
+
 def compiled(name: str, *flags: str) -> Path:
     """bench/NAME.c as a shared library."""
     source, library = ROOT / "bench" / f"{name}.c", cache() / f"{name}.so"

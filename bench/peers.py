@@ -9,6 +9,7 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 Run = Callable[[], Any]
+CAPACITY = 2048  # of the chat model's cache
 
 
 def _slimtensor(st: Any, path: str, inputs: list[Array], public: bool, precision: str | None = None) -> Run:
@@ -42,26 +43,41 @@ def _openvino(ov: Any, path: str, inputs: list[Array], public: bool) -> Run:
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
 
+def _chat(st: Any, path: str, inputs: list[Array], public: bool, precision: str | None) -> Run:
+    """hf.export()'s package on the last input's tokens, after those of the first if there are two."""
+    model, length = st.load(path, precision=precision), np.array([sum(ids.size for ids in inputs[:-1])])
+    for ids in inputs[:-1]:
+        model(ids)
+
+    def run() -> Any:
+        model.update_weights({"kv_cache.length": length})
+        return model.run(inputs[-1:])
+
+    return run
+
+
 def _llama_cpp(llama: Any, path: str, inputs: list[Array], public: bool) -> Run:
-    """Its C interface on one token, which like the package's is at the start of a cache of 64."""
+    """Its C interface on such tokens, with a cache as long as the package's."""
     quiet = llama.llama_log_callback(lambda *_: None)
     llama.llama_log_set(quiet, None)
     llama.llama_backend_init()
     model = llama.llama_model_load_from_file(path.encode(), llama.llama_model_default_params())
     options = llama.llama_context_default_params()
-    options.n_ctx = options.n_batch = options.n_ubatch = 64
+    options.n_ctx = options.n_batch = CAPACITY
     options.n_threads = options.n_threads_batch = int(os.environ["OMP_NUM_THREADS"])
     context = llama.llama_init_from_model(model, options)
-    token, memory = (llama.llama_token * 1)(inputs[0].item()), llama.llama_get_memory(context)
-    batch, words = llama.llama_batch_get_one(token, 1), llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+    memory, words = llama.llama_get_memory(context), llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+    *earlier, last = ((llama.llama_token * ids.size)(*ids.ravel()) for ids in inputs)
 
-    def run(kept: object = (quiet, token)) -> Array:
-        llama.llama_memory_clear(memory, False)
-        if llama.llama_decode(context, batch):
+    def decode(tokens: Any, position: int, kept: object = quiet) -> Array:
+        llama.llama_memory_seq_rm(memory, 0, position, -1)
+        if llama.llama_decode(context, llama.llama_batch_get_one(tokens, len(tokens))):
             raise RuntimeError("llama.cpp could not decode")
-        return np.ctypeslib.as_array(llama.llama_get_logits(context), (1, 1, words))
+        return np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), (1, words))
 
-    return run
+    for tokens in earlier:
+        decode(tokens, 0)
+    return functools.partial(decode, last, sum(map(len, earlier)))
 
 
 class Peer(NamedTuple):
@@ -74,6 +90,7 @@ OURS, LIBTORCH, ONNXRUNTIME, OPENVINO = "slimtensor", "libtorch", "onnxruntime",
 DYNAMIC = "onnxruntime int8"
 LLAMA_CPP = {"int8": "llama.cpp Q8_0", "int4": "llama.cpp Q4_0"}
 PRECISIONS = ["bfloat16", "int8", "int4"]  # each names slimtensor at that precision
+CHAT = {name: f"slimtensor {name}" for name in ["float32", *PRECISIONS]}
 RUNTIMES = {
     OURS: Peer("slimtensor", "{package}.pt2", _slimtensor),
     LIBTORCH: Peer("torch", "{stock}.pt2", _libtorch),
@@ -83,6 +100,10 @@ RUNTIMES = {
     **{name: Peer("llama_cpp", f"smollm2.{name[-4:]}.gguf", _llama_cpp) for name in LLAMA_CPP.values()},
     **{
         name: Peer("slimtensor", "{package}.pt2", functools.partial(_slimtensor, precision=name)) for name in PRECISIONS
+    },
+    **{
+        name: Peer("slimtensor", f"chat-{CAPACITY}/model.pt2", functools.partial(_chat, precision=precision))
+        for precision, name in zip([None, *PRECISIONS], CHAT.values(), strict=True)
     },
 }
 PEERS = [OURS, LIBTORCH, ONNXRUNTIME]  # which run every workload
