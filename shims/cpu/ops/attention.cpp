@@ -312,7 +312,7 @@ void attend(const Problem& p) {
   const int64_t heads = p.query.size(1);
   const int64_t queries = p.query.size(2);
   const int64_t panel = kernels_for(kDTypeOf<S>).panel;
-  const bool by_row = queries <= std::max<int64_t>(panel / 16, 1);
+  const bool by_row = queries <= std::min<int64_t>(kernels_for(kDTypeOf<S>).lanes / 2, 4);
   const int64_t height = by_row ? 1 : panel;
   const int64_t blocks = ceil_div(queries, height);
   const int64_t count = p.query.size(0) * heads * blocks;
