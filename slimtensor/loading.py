@@ -106,7 +106,7 @@ def make_models(
             for runner in runners:
                 runner.keep_state()
         if not own_state and len(source.names) > 1:
-            state = [weight.name for runner in started[0].runners for weight, is_state in runner.weights() if is_state]
+            state = [weight.name for runner in started[0].runners for weight, is_state in runner.weights if is_state]
             if partners := every[0].partners or source.partners_of(names[0], state):
                 raise InputError(
                     f"{label} shares state with {', '.join(partners)}. Load them together with load_all(), or give "

@@ -136,14 +136,12 @@ class Model:
 
     def _state(self) -> dict[str | int, Tensor]:
         runners = self._runner.runners
-        held = {
-            w.name: runner.read_weight(w.name) for runner in runners for w, is_state in runner.weights() if is_state
-        }
+        held = {w.name: runner.read_weight(w.name) for runner in runners for w, is_state in runner.weights if is_state}
         return {**held, **self._runner.own_state()}  # type: ignore[dict-item]
 
     def _changed_state(self) -> dict[str | int, Tensor]:
         runners = self._runner.runners
-        if not self._runner.own_state() and not any(is_state for each in runners for _, is_state in each.weights()):
+        if not self._runner.own_state() and not any(is_state for each in runners for _, is_state in each.weights):
             return {}
         with self.clone() as twin:
             now = {key: values.to("cpu").clone() for key, values in twin._state().items()}

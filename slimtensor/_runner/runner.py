@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -135,6 +136,7 @@ class Runner:
         check(lib.slim_model_list_weights(self.model, lib.collect_name, ffi.new_handle(names)))
         return names
 
+    @functools.cached_property
     def weights(self) -> list[tuple[WeightInfo, bool]]:
         """Each under the name that it is kept by, with whether it is state."""
         found = []
@@ -201,5 +203,5 @@ def reset_runners(runners: Sequence[Runner]) -> None:
 
 
 def tensors_for(runners: Sequence[Runner], source: object, label: str) -> dict[str, Tensor]:
-    known = [weight for runner in runners for weight, _ in runner.weights()]
+    known = [weight for runner in runners for weight, _ in runner.weights]
     return tensors_of(source, known, [runner.manifest for runner in runners], label)
