@@ -47,8 +47,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -B -m tools.generate_operators ${ge
 execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*filter(None, sys.path), sep=';', end='')"
   OUTPUT_VARIABLE python_path COMMAND_ERROR_IS_FATAL ANY)
 function(find_header variable header folder)
-  find_path(found ${header} HINTS ${python_path} PATH_SUFFIXES ${folder} NO_CACHE REQUIRED)
-  set(${variable} ${found} PARENT_SCOPE)
+  find_path(header_folder ${header} HINTS ${python_path} PATH_SUFFIXES ${folder} NO_CACHE REQUIRED)
+  set(${variable} ${header_folder} PARENT_SCOPE)
 endfunction()
 find_header(dlpack_folder dlpack/dlpack.h tvm_ffi/include)
 find_header(eigen_folder unsupported/Eigen/FFT "cmeel.prefix/include/eigen3;eigen3")

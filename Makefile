@@ -44,7 +44,7 @@ WHISPER = openai/whisper-tiny
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
 .PHONY: demo chat transcribe demo-env build wheel cudasim packages test sanitize opinfo gpu-check kernel-table bench \
-  gpu-bundle lint tidy format clean toolchain
+  gpu-bundle gpu-work lint tidy format clean toolchain
 
 demo: build demo-env
 	$(call export_once,$(EMBEDDER))
@@ -131,8 +131,11 @@ gpu-bundle: wheel  # the same check for a machine with no network; BUNDLE_PYTHON
 	@rm -f $(BUNDLE)/wheels/numpy-*  # the machine's own suits its torch and CuPy
 	@du -sh $(BUNDLE)
 
-kernel-table: wheel  # in docs/cuda-kernels.md
-	$(PY) -m bench.kernel_resources build/wheel docs/cuda-kernels.md
+kernel-table: wheel
+	$(PY) -m bench.kernel_resources build/wheel docs/cuda-work.md
+
+gpu-work: build cudasim
+	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim PYTHONPATH=tests $(PY) -m bench.gpu_work docs/cuda-work.md
 
 bench: build wheel
 	@$(PY) -m pip install --quiet -r requirements-bench.txt

@@ -61,7 +61,7 @@ def make_resnet(device: str) -> Any:
 
 
 def make_llama(device: str, dtype: torch.dtype) -> Any:
-    """One token through the layers of Llama 3.2 1B, half of them on the CPU, with a cache of 2,048 as its state."""
+    """One token through Llama 3.2 1B's layers, or half of them on the CPU. Its cache of 2,048 is an eighth full."""
     full = 16 if device == "cuda" else 8, 2048, 8192, 32, 8, 32000, 2048
     depth, width, hidden, heads, shared, words, length = sized(full, (1, 32, 64, 4, 2, 64, 16))
     size = width // heads
@@ -90,7 +90,7 @@ def make_llama(device: str, dtype: torch.dtype) -> Any:
 
     ends = {"words": nn.Embedding(words, width), "norm": nn.RMSNorm(width), "head": nn.Linear(width, words, bias=False)}
     module = Fn(forward, layers=nn.ModuleList(layer() for _ in range(depth)), **ends)
-    return placed(module.to(dtype), (torch.randint(words, (1, 1)), torch.tensor([length - 1])), device)
+    return placed(module.to(dtype), (torch.randint(words, (1, 1)), torch.tensor([length // 8])), device)
 
 
 @case

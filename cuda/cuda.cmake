@@ -3,9 +3,14 @@
 set(SLIM_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING "GPUs to embed machine code for")
 set(SLIM_CUDA_KERNELS "" CACHE PATH "The kernels folder of another build, whose fat binaries suit any host")
 include(${CMAKE_CURRENT_LIST_DIR}/toolkit.cmake)
+find_header(cutlass_folder cutlass/cutlass.h cutlass_library/source/include)
+file(GLOB cutlass_licence ${cutlass_folder}/../../../nvidia_cutlass-*.dist-info/licenses/LICENSE.txt)
+if(cutlass_licence)  # which asks to go with the compiled code
+  install(FILES ${cutlass_licence} DESTINATION lib RENAME CUTLASS-LICENSE.txt)
+endif()
 
 set(flags -std=c++20 -O3 --compress-mode=none --expt-relaxed-constexpr -I${PROJECT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/shims
-  -gencode arch=compute_80,code=compute_80)
+  -isystem ${cutlass_folder} -gencode arch=compute_80,code=compute_80)
 foreach(architecture ${SLIM_CUDA_ARCHITECTURES})
   if(architecture LESS 80)
     list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})

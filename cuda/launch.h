@@ -59,6 +59,15 @@ inline unsigned blocks_for(int64_t items, int64_t per_block) {
   return static_cast<unsigned>(std::min<int64_t>((items + per_block - 1) / per_block, (int64_t{1} << 31) - 1));
 }
 
+// With room to round it up to whole tiles.
+inline int32_t narrowed(int64_t size) {
+  constexpr int64_t kMost = INT32_MAX - 1024;
+  if (size > kMost) {
+    fail(ErrorKind::Unsupported, "a size of ", size, " is too large for this operator on a GPU");
+  }
+  return static_cast<int32_t>(size);
+}
+
 inline LaunchShape thread_each(int64_t items) { return {blocks_for(items, kThreads), kThreads}; }
 
 // An operand of an Operation that may be undefined.

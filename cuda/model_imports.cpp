@@ -85,7 +85,7 @@ class CapturedEvents {
 
 const void* find_import(const char* name) {
   const std::string_view text = name;
-  if (!text.starts_with("cuda")) {
+  if (!text.starts_with("cuda") && !text.starts_with("__cuda")) {  // nvcc's objects register their kernels with those
     const bool of_driver = text.size() > 2 && text.starts_with("cu") && text[2] >= 'A' && text[2] <= 'Z';
     return of_driver ? dlsym(api().driver, name) : nullptr;
   }

@@ -8,8 +8,9 @@
 namespace slim::cuda {
 
 // Each has a plain path behind it. All are on at first, but those that SLIMTENSOR_CUDA_PLAIN lists between commas.
-enum class FastPath : uint8_t { CublasLt, SplitKeys, PackQueries, SkipMasked, VectorDepthwise };
-inline constexpr std::array kFastPathNames{"cublaslt", "split_keys", "pack_queries", "skip_masked", "vector_depthwise"};
+enum class FastPath : uint8_t { CublasLt, SplitKeys, PackQueries, SkipMasked, VectorDepthwise, ThreeTf32, SplitSums };
+inline constexpr std::array kFastPathNames{"cublaslt",         "split_keys", "pack_queries", "skip_masked",
+                                           "vector_depthwise", "three_tf32", "split_sums"};
 
 bool enabled(FastPath path);
 void set_fast_path(std::string_view name, bool on);

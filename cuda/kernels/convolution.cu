@@ -1,4 +1,4 @@
-// Unfolding for convolutions that run as matrix products, and depthwise convolution.
+// Depthwise convolution.
 #include "cuda/kernels/common.cuh"
 #include "cuda/kernels/convolution.h"
 
@@ -14,37 +14,6 @@ __device__ int32_t source(const Window::Axis& axis, bool transposed, int32_t out
   const int32_t spread = output + axis.padding - tap * axis.dilation;
   uint32_t at = spread;
   return spread >= 0 && split(at, axis.stride) == 0 && at < axis.inputs ? static_cast<int32_t>(at) : -1;
-}
-
-// A thread writes one unit, and its neighbours the next ones. With channels last, a unit can be several channels.
-template <class Unit>
-__device__ void unfold(const UnfoldParameters& p) {
-  const Window& w = p.window;
-  for_each_index(p.count, [&](uint32_t i) {
-    uint32_t rest = i, position, group, channel, tap;
-    if (w.channels_last) {
-      channel = split(rest, p.channels);
-      tap = split(rest, p.taps);
-      group = split(rest, p.groups);
-      position = split(rest, p.positions);
-    } else {
-      position = split(rest, p.positions);
-      tap = split(rest, p.taps);
-      channel = split(rest, p.channels);
-      group = split(rest, p.groups);
-    }
-    position += p.first_position;
-    int64_t offset = rest * w.image_stride + (group * p.channels.value + channel) * w.channel_stride;
-    bool inside = true;
-#pragma unroll
-    for (int d = 2; d >= 0; --d) {
-      const Window::Axis& axis = w.axes[d];
-      const int32_t at = source(axis, w.transposed, split(position, axis.outputs), split(tap, axis.taps));
-      inside &= at >= 0;
-      offset += at * axis.input_stride;
-    }
-    static_cast<Unit*>(p.columns)[i] = inside ? static_cast<const Unit*>(w.input)[offset] : Unit{};
-  });
 }
 
 template <class T, int kLanes>
@@ -112,11 +81,6 @@ __device__ void depthwise(const DepthwiseParameters& p) {
 }
 
 }  // namespace
-
-SLIM_KERNEL(unfold_2, UnfoldParameters, unfold<uint16_t>)
-SLIM_KERNEL(unfold_4, UnfoldParameters, unfold<uint32_t>)
-SLIM_KERNEL(unfold_8, UnfoldParameters, unfold<uint64_t>)
-SLIM_KERNEL(unfold_16, UnfoldParameters, unfold<uint4>)
 
 #define SLIM_DEPTHWISE(name, T)                                       \
   SLIM_KERNEL(depthwise_##name, DepthwiseParameters, depthwise<T, 1>) \

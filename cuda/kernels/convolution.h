@@ -1,4 +1,4 @@
-// The parameters of the convolution kernels, shared with the host. Space always has three dimensions here.
+// The parameters of the depthwise kernels, shared with the host. Space always has three dimensions here.
 #pragma once
 
 #include "cuda/kernels/grid.h"
@@ -17,14 +17,6 @@ struct Window {
   Axis axes[3];
   bool transposed;
   bool channels_last;  // the order of the result
-};
-
-// Writes [image, position, group, tap, channel] if channels are last, else [image, group, channel, tap, position].
-struct UnfoldParameters {
-  Window window;
-  void* columns;
-  uint32_t count, first_position;
-  Divisor positions, groups, channels, taps;
 };
 
 // Strides and counts of the input, weight and result are in the kernel's units: elements, or chunks of channels.

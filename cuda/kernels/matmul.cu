@@ -1,4 +1,4 @@
-// Products that cuBLAS does not have: of 4-bit weights, and of groups whose sizes are on the device.
+// The product with 4-bit weights, and the step before one of float32 with 8-bit weights.
 #include "cuda/kernels/matmul.h"
 #include "cuda/kernels/tiles.cuh"
 
@@ -81,107 +81,22 @@ __device__ void int4_product(const Int4Parameters& p) {
 }
 #endif
 
-// The part of the problem that a block has.
-struct GroupTile {
-  int group, top, bottom, begin, end;  // rows from `top` below `bottom`; depth from `begin` below `end`
-};
-
-// With ragged rows, each group starts a tile of its own, and the rows after the last are a group with no depth.
-__device__ GroupTile find_tile(const GroupedParameters& p, int slot) {
-  constexpr int kTile = GroupedParameters::kTile;
-  int begin = 0;
-#pragma unroll 1
-  for (int group = 0; group < p.groups; ++group) {
-    const int end = p.ends[group];
-    if (end < begin || end > (p.ragged_rows ? p.rows : p.depth)) {
-      SLIM_FAIL("offsets must rise from 0 to at most the ragged size");
-      return {};
-    }
-    const int tiles = p.ragged_rows ? (end - begin + kTile - 1) / kTile : p.row_tiles;
-    if (slot < tiles) {
-      return p.ragged_rows ? GroupTile{group, begin + slot * kTile, end, 0, p.depth}
-                           : GroupTile{group, slot * kTile, p.rows, begin, end};
-    }
-    slot -= tiles;
-    begin = end;
-  }
-  return {0, begin + slot * kTile, p.rows, 0, 0};
-}
-
-// A warp has 16 of the tile's rows. The next 128 bytes of depth load while these are multiplied.
-template <class T>
-__device__ void grouped_product(const GroupedParameters& p) {
-  constexpr int kTile = GroupedParameters::kTile, kBlock = GroupedParameters::kBlock, kDepth = 128 / sizeof(T);
-  using Rows = Tile<T, kDepth>;
-  __shared__ uint4 shared[2][2][kTile * Rows::kChunks];
-  const GroupTile own = find_tile(p, blockIdx.x / p.column_tiles);
-  const int left = blockIdx.x % p.column_tiles * kTile, warp_top = threadIdx.x / 32 * 16;
-  if (own.top >= own.bottom) {
-    return;
-  }
-  const auto load_factor = [&](Rows tile, const GroupedParameters::Matrices& from, int top, int bottom, int at) {
-    const T* first = static_cast<const T*>(from.data) + own.group * from.group_stride + top * from.row_stride +
-                     at * from.column_stride;
-    const int rows = bottom - top, depth = own.end - at;
-    if (from.in_chunks && (own.begin | own.end) % Rows::kItems == 0) {
-      tile.template load<kTile, kBlock>([&](int row) { return first + row * from.row_stride; }, rows, depth);
-      return;
-    }
-#pragma unroll 4
-    for (int i = threadIdx.x; i < kTile * kDepth; i += kBlock) {  // along whichever side is dense
-      const int row = from.row_stride == 1 ? i % kTile : i / kDepth, k = from.row_stride == 1 ? i / kTile : i % kDepth;
-      reinterpret_cast<T*>(tile.at(row, k / Rows::kItems))[k % Rows::kItems] =
-          row < rows && k < depth ? first[row * from.row_stride + k * from.column_stride] : T{};
-    }
-  };
-  const auto load_both = [&](int stage, int at) {
-    if (at < own.end) {
-      load_factor({shared[stage][0]}, p.a, own.top, own.bottom, at);
-      load_factor({shared[stage][1]}, p.b, left, p.columns, at);
-    }
-  };
-  Fragment sums[kTile / 8] = {};
-  load_both(0, own.begin);
-#pragma unroll 1
-  for (int at = own.begin, stage = 0; at < own.end; at += kDepth, stage ^= 1) {
-    finish_loads();
-    load_both(stage ^ 1, at + kDepth);
-    if (own.top + warp_top < own.bottom) {
-      __syncwarp();
-      add_products(sums, Rows{shared[stage][0]}, warp_top, Rows{shared[stage][1]}, min(own.end - at, kDepth));
-    }
-  }
-  T* out = static_cast<T*>(p.out.data) + own.group * p.out.group_stride;
-#pragma unroll
-  for (int j = 0; j < kTile / 2; ++j) {
-    const int row = own.top + warp_top + threadIdx.x % 32 / 4 + j % 4 / 2 * 8;
-    const int column = left + j / 4 * 8 + threadIdx.x % 4 * 2 + j % 2;
-    if (row < own.bottom && column < p.columns) {
-      out[row * p.out.row_stride + column * p.out.column_stride] = cast<T>(sums[j / 4][j % 4]);
-    }
-  }
-}
-
-__device__ void scale_sums(const ScaleParameters& p) {
+__device__ void cut_into_pieces(const PiecesParameters& p) {
   for_each_index(p.count, [&](int64_t i) {
-    int64_t row = i;
-    const int64_t column = split(row, p.columns);
-    const auto read = [&](const ScaleParameters::Term& term, float otherwise) {
-      return term.data != nullptr
-                 ? load<float>(term.dtype, term.data, row * term.row_stride + column * term.column_stride)
-                 : otherwise;
-    };
-    store(p.dtype, p.out, i, p.sums[i] * read(p.scales[0], 1) * read(p.scales[1], 1) + read(p.bias, 0));
+    float rest = p.whole[i];
+#pragma unroll
+    for (int piece = 2; piece >= 0; --piece) {
+      const uint32_t top = rest == rest ? bits_as<uint32_t>(rest) & 0xffff0000 : 0x7fc00000;
+      p.pieces[piece * p.count + i] = top >> 16;
+      rest = isfinite(rest) ? rest - bits_as<float>(top) : 0;
+    }
   });
 }
 
 }  // namespace
 
-SLIM_KERNEL(scale_product, ScaleParameters, scale_sums)
-SLIM_KERNEL_OF(GroupedParameters::kBlock, grouped_float32, GroupedParameters, grouped_product<float>)
-SLIM_KERNEL_OF(GroupedParameters::kBlock, grouped_float16, GroupedParameters, grouped_product<Half>)
+SLIM_KERNEL(bfloat16_pieces, PiecesParameters, cut_into_pieces)
 #if __CUDA_ARCH__ >= 800
-SLIM_KERNEL_OF(GroupedParameters::kBlock, grouped_bfloat16, GroupedParameters, grouped_product<BFloat16>)
 SLIM_KERNEL(int4_rows_8, Int4Parameters, int4_product<1>)
 SLIM_KERNEL(int4_rows_32, Int4Parameters, int4_product<4>)
 #endif

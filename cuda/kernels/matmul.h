@@ -1,4 +1,4 @@
-// The parameters and the tilings of the kernels for int4, grouped and scaled products, shared with the host.
+// The parameters and the tilings of the kernels for quantized weights, shared with the host.
 #pragma once
 
 #include "core/dtype_table.h"
@@ -17,33 +17,11 @@ struct Int4Parameters {
   int32_t group_shift;  // from a word's number to its group's
 };
 
-// A block makes a tile of kTile x kTile.
-struct GroupedParameters {
-  static constexpr int kTile = 64;
-  static constexpr int kBlock = 128;
-  struct Matrices {  // the columns of the factors are what is summed over
-    void* data;
-    int64_t group_stride, row_stride, column_stride;
-    bool in_chunks;  // each row is dense and made of aligned chunks
-  };
-  Matrices a, b, out;
-  const int32_t* ends;
-  int32_t groups, rows, columns, depth, row_tiles, column_tiles;
-  bool ragged_rows;  // or else a ragged depth
-};
-
-// out = sums * scales[0] * scales[1] + bias. The sums and `out` are contiguous.
-struct ScaleParameters {
-  struct Term {
-    const void* data;  // or null
-    int64_t row_stride, column_stride;
-    DType dtype;
-  };
-  const float* sums;
-  void* out;
-  Term scales[2], bias;
-  int64_t count, columns;
-  DType dtype;
+// Each of `count` floats as the exact sum of three bfloat16, in pieces[3, count] from the smallest.
+struct PiecesParameters {
+  const float* whole;
+  uint16_t* pieces;
+  int64_t count;
 };
 
 }  // namespace slim::cuda

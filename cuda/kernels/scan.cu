@@ -82,31 +82,28 @@ __device__ void scan_segments(const ScanParameters& p) {
   }
 }
 
-// A block takes a line, a stretch at a time. NaN beats every number, and of equal elements the later wins.
+// A block takes a line, a stretch at a time.
 template <class T>
-__device__ void scan_extremes(const ExtremeParameters& p) {
-  struct Best {
-    T value;
-    int64_t index;
-  };
-  __shared__ typename BlockScan<Best>::TempStorage storage;
-  const auto better = [&](const Best& a, const Best& b) {
-    return b.value != b.value || (p.largest ? b.value >= a.value : b.value <= a.value) ? b : a;
-  };
+__device__ void scan_rarely(const RareScanParameters& p) {
+  using SoFar = ops::SoFar<T>;
+  __shared__ typename BlockScan<SoFar>::TempStorage storage;
+  const auto join = [&](const SoFar& a, const SoFar& b) { return ops::joined_runs(p.running, a, b); };
 #pragma unroll 1
   for (int64_t line = blockIdx.x; line < p.lines; line += gridDim.x) {
     const int64_t start = line / p.inner * p.length * p.inner + line % p.inner;
     T* values = static_cast<T*>(p.values) + start;
-    Best carried{};
+    SoFar carried{};
 #pragma unroll 1
     for (int64_t first = 0; first < p.length; first += kThreads) {
       const int64_t at = first + threadIdx.x;
-      Best own{at < p.length ? values[at * p.inner] : T{}, at}, all;
-      BlockScan<Best>(storage).InclusiveScan(own, own, better, all);
-      own = first > 0 ? better(carried, own) : own;
-      carried = first > 0 ? better(carried, all) : all;
+      SoFar own{at < p.length ? values[at * p.inner] : T{}, at}, all;
+      BlockScan<SoFar>(storage).InclusiveScan(own, own, join, all);
+      own = first > 0 ? join(carried, own) : own;
+      carried = first > 0 ? join(carried, all) : all;
       if (at < p.length) {
         values[at * p.inner] = own.value;
+      }
+      if (at < p.length && p.indices != nullptr) {
         p.indices[start + at * p.inner] = own.index;
       }
       __syncthreads();
@@ -154,8 +151,9 @@ __device__ void repeat_positions(const RepeatParameters& p) {
 SLIM_SCANS(int64, uint64_t)
 SLIM_SCANS(float32, float)
 SLIM_SCANS(float64, double)
-SLIM_KERNEL(scan_extremes_int64, ExtremeParameters, scan_extremes<int64_t>)
-SLIM_KERNEL(scan_extremes_float64, ExtremeParameters, scan_extremes<double>)
+SLIM_KERNEL(rare_scan_int64, RareScanParameters, scan_rarely<int64_t>)
+SLIM_KERNEL(rare_scan_float64, RareScanParameters, scan_rarely<double>)
+SLIM_KERNEL(rare_scan_complex128, RareScanParameters, scan_rarely<Complex<double>>)
 SLIM_KERNEL(nonzero, NonzeroParameters, write_positions)
 SLIM_KERNEL(repeat_interleave, RepeatParameters, repeat_positions)
 

@@ -1,7 +1,8 @@
-// The parameters of the kernels of cumsum, cummax and nonzero, shared with the host.
+// The parameters of the kernels of the scans and of nonzero, shared with the host.
 #pragma once
 
 #include "core/dtype_table.h"
+#include "core/ops/running.h"
 #include "cuda/kernels/grid.h"
 
 namespace slim::cuda {
@@ -20,11 +21,11 @@ struct ScanParameters {
 };
 
 // `values` is scanned in place. Both are contiguous [outer, length, inner].
-struct ExtremeParameters {
+struct RareScanParameters {
   void* values;
-  int64_t* indices;
+  int64_t* indices;  // of extremes; otherwise null
   int64_t lines, length, inner;
-  bool largest;
+  ops::Running running;
 };
 
 struct NonzeroParameters {

@@ -1,7 +1,7 @@
 // Tiles of matrices in shared memory, and the two products that a warp takes of them.
 //
-// A warp's results have 16 rows, and are cut into fragments of 8 columns as the tensor cores lay them out: lane l
-// has columns 2 * (l % 4) and the next, first of row l / 4 and then of the row 8 below. float32 keeps that layout.
+// A warp's results are bands of 16 rows, which are cut into fragments of 8 columns as the tensor cores lay them out:
+// lane l has columns 2 * (l % 4) and the next, first of row l / 4 and then of the row 8 below.
 #pragma once
 
 #include "cuda/kernels/common.cuh"
@@ -9,6 +9,14 @@
 namespace slim::cuda {
 
 using Fragment = float[4];
+
+// threadIdx.x, read anew. What follows from it is then worked out where it is used, and holds no register through a
+// loop.
+__device__ inline unsigned fresh_thread() {
+  unsigned thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
 
 // Chunks are permuted within their row, so that one chunk of 8 consecutive rows lies in 8 different groups of banks.
 template <class T, int kDepth>
@@ -20,23 +28,22 @@ struct Tile {
   __device__ uint4* at(int row, int chunk) const { return chunks + row * kChunks + (chunk ^ (row & 7)); }
   __device__ uint32_t address(int row, int chunk) const { return __cvta_generic_to_shared(at(row, chunk)); }
 
-  // The block starts to load kRows rows from their addresses, with zeros beyond `rows` and `depth`. See finish_loads().
-  template <int kRows, int kBlock, class AddressOf>
-  __device__ void load(const AddressOf& address_of, int rows, int depth) const {
-    const int chunk = threadIdx.x % kChunks;
-#pragma unroll 2
-    for (int row = threadIdx.x / kChunks; row < kRows; row += kBlock / kChunks) {
-      if (row >= rows || chunk * kItems >= depth) {
-        *at(row, chunk) = {};
-        continue;
-      }
-      const T* from = address_of(row) + chunk * kItems;
+  // The block starts to load kRows lines, with zeros beyond `count` and `depth`. See finish_loads(). row_of() says
+  // where a line goes, and must only reorder the bits of its number.
+  template <int kRows, int kBlock, class AddressOf, class RowOf>
+  __device__ void load(const AddressOf& address_of, const RowOf& row_of, int count, int depth) const {
+    const unsigned thread = fresh_thread(), chunk = thread % kChunks, first = thread / kChunks;
+    count = chunk * kItems < depth ? count : 0;
+#pragma unroll 8
+    for (int step = 0; step < kRows; step += kBlock / kChunks) {
+      const int line = first + step, row = row_of(first) | row_of(step);
+      const T* from = address_of(line) + chunk * kItems;
 #if __CUDA_ARCH__ >= 800
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address(row, chunk)),
-                   "l"(__cvta_generic_to_global(from))
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address(row, chunk)),
+                   "l"(__cvta_generic_to_global(from)), "r"(line < count ? 16 : 0)
                    : "memory");
 #else
-      *at(row, chunk) = *reinterpret_cast<const uint4*>(from);
+      *at(row, chunk) = line < count ? *reinterpret_cast<const uint4*>(from) : uint4{};
 #endif
     }
   }
@@ -92,6 +99,43 @@ __device__ void multiply(Fragment& c, const uint32_t (&a)[4], uint32_t b0, uint3
 #endif
 }
 
+// c += a (16 x 8) times b (8 x 8). Each float32 is two TF32 numbers, of whose four products the least is left out. The
+// tensor cores round towards zero, so they are not given the running sum. sm_75 has no TF32, and shuffles.
+template <>
+__device__ inline void multiply<float>(Fragment& c, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  Fragment sums = {};
+#if __CUDA_ARCH__ >= 800
+  const auto high = [](uint32_t x) { return x & 0xffffe000; };
+  const auto low = [&](uint32_t x) { return bits_as<uint32_t>(bits_as<float>(x) - bits_as<float>(high(x))) + 0x1000; };
+  const auto add = [&](const auto& of_a, const auto& of_b) {
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+        "%3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(of_a(a[0])), "r"(of_a(a[1])), "r"(of_a(a[2])), "r"(of_a(a[3])), "r"(of_b(b0)), "r"(of_b(b1)));
+  };
+  add(low, high);
+  add(high, low);
+  add(high, high);
+#else
+  const auto from = [](uint32_t x, int lane) { return __shfl_sync(kWholeWarp, bits_as<float>(x), lane); };
+#pragma unroll 1
+  for (int k = 0; k < 4; ++k) {
+    const int row = threadIdx.x % 32 / 4 * 4 + k, column = threadIdx.x % 4 * 8 + k;
+    const float left[4] = {from(a[0], row), from(a[1], row), from(a[2], row), from(a[3], row)};
+    const float right[4] = {from(b0, column), from(b0, column + 4), from(b1, column), from(b1, column + 4)};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      sums[i] += left[i / 2] * right[i % 2] + left[2 + i / 2] * right[2 + i % 2];
+    }
+  }
+#endif
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    c[i] += sums[i];
+  }
+}
+
 template <class T>
 __device__ uint32_t pack(float low, float high) {
 #if __CUDA_ARCH__ >= 800
@@ -107,83 +151,110 @@ __device__ uint32_t pack(float low, float high) {
 #endif
 }
 
-// scores += the 16 queries from `top`, times the keys.
-template <class T, int kDepth, int kCount>
-__device__ void add_products(Fragment (&scores)[kCount], Tile<T, kDepth> queries, int top, Tile<T, kDepth> keys,
-                             int depth) {
-  const int lane = threadIdx.x % 32;
-  if constexpr (std::is_same_v<T, float>) {
-#pragma unroll 1
-    for (int chunk = 0; chunk * 4 < depth; ++chunk) {
-      const float4 q[2] = {bits_as<float4>(*queries.at(top + lane / 4, chunk)),
-                           bits_as<float4>(*queries.at(top + lane / 4 + 8, chunk))};
+// A warp's kBands bands of queries, in steps of 32 bytes. The first kHeld pieces, counted through the bands of each
+// step, stay in registers, and the rest in the tile.
+template <class T, int kDepth, int kBands, int kHeld>
+struct Queries {
+  static constexpr int kSteps = Tile<T, kDepth>::kChunks / 2, kHeldSteps = (kHeld + kBands - 1) / kBands;
+  Tile<T, kDepth> tile;
+  uint32_t held[kHeld > 0 ? kHeld : 1][4];
+
+  __device__ void read(uint32_t (&to)[4], int step, int band) const {
+    const unsigned thread = fresh_thread();
+    load_matrices<false>(to,
+                         tile.address(16 * (thread / 32 * kBands + band) + thread % 16, 2 * step + thread % 32 / 16));
+  }
+  __device__ void hold() {
 #pragma unroll
-      for (int j = 0; j < 2 * kCount; ++j) {
-        const auto k = bits_as<float4>(*keys.at(j / 2 * 8 + lane % 4 * 2 + j % 2, chunk));
+    for (int piece = 0; piece < kHeld; ++piece) {
+      read(held[piece], piece / kBands, piece % kBands);
+    }
+  }
+
+  // scores += these times the keys, each of which is read once for all the bands.
+  template <int kCount>
+  __device__ void add_products(Fragment (&scores)[kBands][kCount], Tile<T, kDepth> keys, int depth) const {
+    const int lane = fresh_thread() % 32;
+    const auto add_step = [&](int step, int held_bands) {
+      uint32_t q[kBands][4];
 #pragma unroll
-        for (int r = 0; r < 2; ++r) {
-          float& sum = scores[j / 2][2 * r + j % 2];
-          sum = fmaf(q[r].w, k.w, fmaf(q[r].z, k.z, fmaf(q[r].y, k.y, fmaf(q[r].x, k.x, sum))));
+      for (int band = 0; band < kBands; ++band) {
+        if (band < held_bands) {
+          memcpy(q[band], held[step * kBands + band], sizeof(q[band]));
+        } else {
+          read(q[band], step, band);
         }
       }
-    }
-  } else {
-#pragma unroll 2
-    for (int chunk = 0; chunk * 8 < depth; chunk += 2) {
-      uint32_t q[4];
-      load_matrices<false>(q, queries.address(top + lane % 16, chunk + lane / 16));
 #pragma unroll
       for (int j = 0; j < kCount; j += 2) {
         uint32_t k[4];
-        load_matrices<false>(k, keys.address(8 * j + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2));
-        multiply<T>(scores[j], q, k[0], k[1]);
-        multiply<T>(scores[j + 1], q, k[2], k[3]);
+        load_matrices<false>(k, keys.address(8 * j + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+#pragma unroll
+        for (int band = 0; band < kBands; ++band) {
+          multiply<T>(scores[band][j], q[band], k[0], k[1]);
+          multiply<T>(scores[band][j + 1], q[band], k[2], k[3]);
+        }
+      }
+    };
+#pragma unroll
+    for (int step = 0; step < kHeldSteps; ++step) {
+      if (step / 2 * 64 < depth * static_cast<int>(sizeof(T))) {
+        add_step(step, kHeld - step * kBands);
+      }
+    }
+#pragma unroll 2
+    for (int step = kHeldSteps; step < kSteps && step * 32 < depth * static_cast<int>(sizeof(T)); ++step) {
+      add_step(step, 0);
+    }
+  }
+};
+
+// A warp's weights as the tensor cores' left factor. For float32 a lane's two columns stand in for its keys t and t
+// + 4.
+template <class T, int kBands, int kCount>
+struct Weights {
+  static constexpr int kSteps = std::is_same_v<T, float> ? kCount : kCount / 2;
+  uint32_t left[kBands][kSteps][4];
+
+  __device__ explicit Weights(const Fragment (&weights)[kBands][kCount]) {
+#pragma unroll
+    for (int i = 0; i < kBands * kSteps * 4; ++i) {
+      const int band = i / 4 / kSteps, step = i / 4 % kSteps, part = i % 4;
+      if constexpr (std::is_same_v<T, float>) {
+        left[band][step][part] = bits_as<uint32_t>(weights[band][step][part % 2 * 2 + part / 2]);
+      } else {
+        const float* pair = weights[band][2 * step + part / 2] + part % 2 * 2;
+        left[band][step][part] = pack<T>(pair[0], pair[1]);
+        asm volatile("" : "+r"(left[band][step][part]));  // now, which frees half of the registers
       }
     }
   }
-}
+};
 
 // out += weights times the values. Columns beyond `depth` are skipped 32 at a time.
-template <class T, int kDepth, int kCount>
-__device__ void add_values(Fragment (&out)[kDepth / 8], const Fragment (&weights)[kCount], Tile<T, kDepth> values,
-                           int depth) {
-  const int lane = threadIdx.x % 32;
-  if constexpr (std::is_same_v<T, float>) {
-#pragma unroll 1
-    for (int owner = 0; owner < 4; ++owner) {  // of the weights, among the four lanes that share the rows
+template <class T, int kDepth, int kBands, int kCount>
+__device__ void add_values(Fragment (&out)[kBands][kDepth / 8], const Weights<T, kBands, kCount>& weights,
+                           Tile<T, kDepth> values, int depth) {
+  const int lane = fresh_thread() % 32;
 #pragma unroll
-      for (int j = 0; j < 2 * kCount; ++j) {
-        const float upper = __shfl_sync(kWholeWarp, weights[j / 2][j % 2], owner, 4);
-        const float lower = __shfl_sync(kWholeWarp, weights[j / 2][2 + j % 2], owner, 4);
+  for (int n = 0; n < kDepth / 8; n += 2) {
+    if (n / 4 * 32 < depth) {
 #pragma unroll
-        for (int n = 0; n < kDepth / 8; ++n) {
-          if (n / 4 * 32 < depth) {
-            const uint4* chunk = values.at(j / 2 * 8 + owner * 2 + j % 2, 2 * n + lane % 4 / 2);
-            float2 v;
-            memcpy(&v, __builtin_assume_aligned(reinterpret_cast<const char*>(chunk) + lane % 2 * 8, 8), 8);
-            out[n][0] += upper * v.x;
-            out[n][1] += upper * v.y;
-            out[n][2] += lower * v.x;
-            out[n][3] += lower * v.y;
+      for (int step = 0; step < weights.kSteps; ++step) {
+        uint32_t v[4];
+        if constexpr (std::is_same_v<T, float>) {
+#pragma unroll
+          for (int i = 0; i < 4; ++i) {
+            const uint4* chunk = values.at(8 * step + lane % 4 * 2 + i % 2, 2 * (n + i / 2) + lane / 16);
+            v[i] = reinterpret_cast<const uint32_t*>(chunk)[lane / 4 % 4];
           }
+        } else {
+          load_matrices<true>(v, values.address(16 * step + lane % 16, n + lane / 16));
         }
-      }
-    }
-  } else {
-    uint32_t packed[kCount / 2][4];
 #pragma unroll
-    for (int i = 0; i < 2 * kCount; ++i) {
-      packed[i / 4][i % 4] = pack<T>(weights[i / 2][i % 2 * 2], weights[i / 2][i % 2 * 2 + 1]);
-    }
-#pragma unroll
-    for (int n = 0; n < kDepth / 8; n += 2) {
-      if (n / 4 * 32 < depth) {
-#pragma unroll
-        for (int j = 0; j < kCount / 2; ++j) {
-          uint32_t v[4];
-          load_matrices<true>(v, values.address(16 * j + lane % 16, n + lane / 16));
-          multiply<T>(out[n], packed[j], v[0], v[1]);
-          multiply<T>(out[n + 1], packed[j], v[2], v[3]);
+        for (int band = 0; band < kBands; ++band) {
+          multiply<T>(out[band][n], weights.left[band][step], v[0], v[1]);
+          multiply<T>(out[band][n + 1], weights.left[band][step], v[2], v[3]);
         }
       }
     }

@@ -8,6 +8,7 @@
 #include "core/views.h"
 #include "cuda/kernels/attention.h"
 #include "cuda/launch.h"
+#include "cuda/ops/runs.h"
 #include "cuda/options.h"
 
 namespace slim::cuda {
@@ -57,39 +58,27 @@ SlimTensor empty_logsumexp(const SlimTensor& query, const AttentionOptions& opti
   return empty(sizes, DType::Float32, query.device());
 }
 
-bool is_in_chunks(const SlimTensor& tensor, DType dtype) {
-  uint64_t bits = tensor.size(3);
-  for (int64_t d = 0; d < 3; ++d) {
-    bits |= tensor.size(d) > 1 ? tensor.stride(d) : 0;
-  }
-  return tensor.dtype() == dtype && tensor.stride(3) == 1 &&
-         (bits * tensor.item_size() | reinterpret_cast<uintptr_t>(tensor.bytes())) % kChunk == 0;
-}
-
-// An uninitialised tensor with each row filled up to whole chunks.
-SlimTensor padded_like(const SlimTensor& tensor, DType dtype) {
-  Dims sizes = tensor.sizes();
-  sizes[3] = round_up(sizes[3], kChunk / item_size(dtype));
-  return empty(sizes, dtype, tensor.device());
-}
-
-SlimTensor in_chunks(const SlimTensor& tensor, DType dtype) {
-  if (is_in_chunks(tensor, dtype)) {
-    return tensor;
-  }
-  SlimTensor padded = padded_like(tensor, dtype);
-  if (padded.size(3) != tensor.size(3)) {
-    zero(padded);
-  }
-  copy(narrow(padded, 3, 0, tensor.size(3)), tensor);
-  return padded;
+// In runs of four keys. torch leaves room after each row, which is then read but not used.
+SlimTensor bias_in_runs(const SlimTensor& mask, DType dtype) {
+  constexpr int64_t kRun = AttentionParameters::kBiasRun;
+  Dims strides = mask.strides();
+  strides[3] = 1;
+  const SlimTensor distinct = without_broadcasts(mask, strides);
+  Dims sizes = distinct.sizes();
+  sizes[3] = round_up(sizes[3], kRun);
+  const int64_t extent = mask.storage_offset() + checked_extent(sizes, distinct.strides()).span;
+  const bool has_room =
+      mask.stride(3) == 1 && static_cast<size_t>(extent * mask.item_size()) <= mask.storage()->nbytes();
+  const SlimTensor runs =
+      in_runs(has_room ? reinterpret(distinct, sizes, distinct.strides(), 0) : distinct, 3, kRun, dtype);
+  return expand(narrow(runs, 3, 0, mask.size(3)), mask.sizes());
 }
 
 AttentionParameters::Operand operand(const SlimTensor& tensor) {
   if (!tensor.defined()) {
     return {};
   }
-  return {tensor.bytes(), tensor.stride(0), tensor.stride(1), tensor.stride(2), tensor.stride(3)};
+  return {tensor.bytes(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
 }
 
 void set_visible_keys(AttentionParameters& p, bool causal, const AttentionOptions& options) {
@@ -101,11 +90,14 @@ void set_visible_keys(AttentionParameters& p, bool causal, const AttentionOption
 }
 
 // Where the blocks would leave multiprocessors idle, several share the keys of a row: two to a multiprocessor if each
-// then has whole tiles, or else one. Few keys are not worth the launch that merges the parts.
+// then has whole tiles, or else one. Few keys are not worth the launch that merges the parts, nor few
+// beside the rows, whose parts go through memory.
 void split_keys(AttentionParameters& p, AttentionTiling tiling, int64_t blocks, Device device) {
   constexpr int64_t kFewKeys = 256;
-  constexpr int64_t kLeastKeys = 16;
-  const int32_t first = std::max(-p.before, 0);
+  constexpr int64_t kKeysPerRow = 4;
+  const int64_t least =
+      round_up(kKeysPerRow * std::min<int64_t>(int64_t{p.queries} * p.pack.value, tiling.queries()), int64_t{16});
+  const int32_t first = std::max(-p.before, 0) / AttentionParameters::kBiasRun * AttentionParameters::kBiasRun;
   const int64_t visible = std::min(p.queries + p.after, p.keys) - first;
   if (visible < kFewKeys || !enabled(FastPath::SplitKeys)) {
     return;
@@ -116,7 +108,7 @@ void split_keys(AttentionParameters& p, AttentionTiling tiling, int64_t blocks, 
   }
   const auto share = [&](int64_t wanted, int64_t unit) { return visible / ceil_div(wanted, blocks) / unit * unit; };
   const int64_t tiles = share(2 * processors, tiling.keys());
-  const int64_t each = tiles > 0 ? tiles : std::max(share(processors, kLeastKeys), kLeastKeys);
+  const int64_t each = std::max(tiles > 0 ? tiles : share(processors, 16), least);
   p.first_key = first;
   p.split_keys = static_cast<int32_t>(each);
   p.splits = static_cast<int32_t>(ceil_div(visible, each));
@@ -133,23 +125,23 @@ std::array<SlimTensor, 2> attention(const ops::Attention& op, const AttentionOpt
     return {out, logsumexp};
   }
   const DType dtype = tensor_core_dtype(out.dtype(), out.device());
-  const SlimTensor query = in_chunks(op.query, dtype);
-  const SlimTensor key = in_chunks(op.key, dtype);
-  const SlimTensor value = in_chunks(op.value, dtype);
-  const bool direct = is_in_chunks(out, dtype);
-  const SlimTensor result = direct ? out : padded_like(out, dtype);
-  SlimTensor bias = op.mask;
-  if (dtype != out.dtype() && bias.defined()) {
-    bias = expand(to(without_broadcasts(bias, bias.strides()), dtype, bias.device()), bias.sizes());
-  }
+  const int64_t run = kChunk / item_size(dtype);
+  const SlimTensor query = in_runs(op.query, 3, run, dtype);
+  const SlimTensor key = in_runs(op.key, 3, run, dtype);
+  const SlimTensor value = in_runs(op.value, 3, run, dtype);
+  const bool direct = out.dtype() == dtype && is_in_runs(out, 3, run);
+  const SlimTensor result = direct ? out : empty_in_runs(out, 3, run, dtype);
+  const bool biased = op.mask.defined() && op.mask.numel() > 0;
+  const SlimTensor bias =
+      biased ? bias_in_runs(op.mask, dtype == DType::Float32 ? dtype : op.mask.dtype()) : SlimTensor();
 
   const auto depth =
       static_cast<uint32_t>(std::clamp<int64_t>(std::max(key.size(3), value.size(3)), 64, AttentionTiling::kMostDepth));
-  const AttentionTiling tiling{static_cast<int>(item_size(dtype)), static_cast<int>(std::bit_ceil(depth))};
-  const auto narrowed = [](int64_t size) { return static_cast<int32_t>(size); };
+  AttentionTiling tiling{static_cast<int>(item_size(dtype)), static_cast<int>(std::bit_ceil(depth))};
+  tiling.bands = tiling.item_size == 2 && depth <= 128 && query.size(2) > tiling.queries() ? 2 : 1;
   const int64_t group = query.size(1) / key.size(1);
-  const bool packs =
-      enabled(FastPath::PackQueries) && query.size(2) < tiling.queries() && group * query.size(2) <= kMostRows;
+  const bool packs = enabled(FastPath::PackQueries) && tiling.bands == 1 && query.size(2) < tiling.queries() &&
+                     group * query.size(2) <= kMostRows;
   const int64_t pack = packs ? group : 1;
   AttentionParameters p{
       .query = operand(query),
@@ -160,17 +152,17 @@ std::array<SlimTensor, 2> attention(const ops::Attention& op, const AttentionOpt
       .logsumexp = logsumexp.data<float>(),
       .parts = nullptr,
       .pack = Divisor::of(pack),
+      .tiles = Divisor::of(ceil_div<int64_t>(query.size(2) * pack, tiling.queries())),
+      .heads = Divisor::of(query.size(1)),
+      .heads_per_key = Divisor::of(group),
       .splits = 1,
       .first_key = 0,
       .split_keys = narrowed(key.size(2)),
-      .heads = narrowed(query.size(1)),
-      .heads_per_key = narrowed(group),
       .queries = narrowed(query.size(2)),
       .keys = narrowed(key.size(2)),
       .key_depth = narrowed(key.size(3)),
       .value_depth = narrowed(value.size(3)),
       .logsumexp_rows = narrowed(logsumexp.size(2)),
-      .tiles = ceil_div(narrowed(query.size(2) * pack), tiling.queries()),
       .before = 0,
       .after = 0,
       .scale = static_cast<float>(op.scale),
@@ -180,13 +172,13 @@ std::array<SlimTensor, 2> attention(const ops::Attention& op, const AttentionOpt
       .skips_masked = bias.defined() && enabled(FastPath::SkipMasked)};
   set_visible_keys(p, op.causal, options);
   const int64_t rows = out.numel() / out.size(3);
-  const int64_t blocks = query.size(0) * (p.heads / pack) * p.tiles;
+  const int64_t blocks = query.size(0) * (query.size(1) / pack) * p.tiles.value;
   const int32_t slices = ceil_div(p.value_depth, tiling.depth);
   split_keys(p, tiling, blocks * slices, operation.device());
   const SlimTensor parts = empty({p.splits > 1 ? rows : 0, p.splits, p.value_depth + 2}, DType::Float32, out.device());
   p.parts = parts.data<float>();
   attention_kernels().launch(
-      operation, concat("attend_", dtype, "_", tiling.depth),
+      operation, concat("attend_", dtype, "_", tiling.depth, tiling.bands > 1 ? "_long" : ""),
       {dim3(blocks, p.splits, slices), dim3(tiling.threads()), static_cast<unsigned>(tiling.shared_bytes())}, p);
   if (p.splits > 1) {
     attention_kernels().launch(operation, "merge_attention", {dim3(rows), kThreads}, p);

@@ -17,10 +17,20 @@ namespace {
 // The part of cuBLASLt's interface that is used, so that building needs none of its headers.
 using Handle = struct cublasLtContext*;
 using Object = void*;  // a description of a product or a matrix, or preferences
-enum Attribute : int { kTransposeA = 3, kTransposeB = 4, kEpilogue = 7, kBias = 8, kScaleA = 17, kScaleB = 18 };
+enum Attribute : int {
+  kTransposeA = 3,
+  kTransposeB = 4,
+  kEpilogue = 7,
+  kBias = 8,
+  kScaleA = 17,
+  kScaleB = 18,
+  kScalingOfA = 31,
+  kScalingOfB = 32
+};
 enum Preference : int { kWorkspaceBytes = 1, kReductions = 3, kAlignmentOfA = 5 };  // then of B, C and D
 constexpr uint32_t kAddBias = 4;
 constexpr uint32_t kReduceInComputeType = 2;
+constexpr int32_t kVectorsOfScales = 3;
 constexpr int kNotSupported = 15;
 
 using Algorithm = std::array<uint64_t, 8>;
@@ -110,6 +120,13 @@ class Call {
   }
 
   bool run(const Operation& operation) const {
+    // Libraries before 12.9 have no such attribute.
+    const auto set_vectors = [&](Attribute attribute) {
+      return library_.MatmulDescSetAttribute(description_.get(), attribute, &kVectorsOfScales, sizeof(int32_t)) == 0;
+    };
+    if (product_.scales_are_vectors && !(set_vectors(kScalingOfA) && set_vectors(kScalingOfB))) {
+      return false;
+    }
     const std::optional<Heuristic> chosen = remembered_choice();
     if (!chosen) {
       return false;
@@ -160,7 +177,7 @@ class Call {
   // Asking takes longer than a small product does. The key has all that the answer can depend on.
   std::optional<Heuristic> remembered_choice() const {
     constexpr size_t kMostChoices = 1024;
-    using Key = std::array<int64_t, 23>;
+    using Key = std::array<int64_t, 24>;
     thread_local std::map<Key, std::optional<Heuristic>> choices;
     const auto use = [](const void* pointer) { return pointer != nullptr ? alignment_of(pointer) : 0; };
     Key key{device_.index,
@@ -170,7 +187,8 @@ class Call {
             transposed_[1],
             use(product_.bias),
             use(product_.a_scale),
-            use(product_.b_scale)};
+            use(product_.b_scale),
+            product_.scales_are_vectors};
     for (int i = 0; i < 3; ++i) {
       const SlimTensor& matrix = *matrices_[i];
       std::ranges::copy(std::array<int64_t, 5>{static_cast<int64_t>(matrix.dtype()), matrix.size(1), matrix.size(2),

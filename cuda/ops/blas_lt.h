@@ -13,6 +13,7 @@ struct LtProduct {
   double alpha = 1;
   const void* bias = nullptr;                         // a dense row, with out's dtype
   const void *a_scale = nullptr, *b_scale = nullptr;  // a float32 each, for 8-bit floats
+  bool scales_are_vectors = false;                    // or one for each of a's rows and b's columns
 };
 
 // Returns false, with `out` untouched, if the library is turned off or missing, or has no kernel for this product.

@@ -1,12 +1,16 @@
-// Convolution as out[image, group] = columns[image, group] × weight[group], where a row of `columns` holds all that one
-// output position reads. Depthwise convolution has a kernel of its own.
+// Convolution is an implicit matrix product. Depthwise convolution has a kernel of its own.
 #include "cuda/kernels/convolution.h"
 
+#include <numeric>
+
 #include "core/copy.h"
+#include "core/pages.h"
 #include "core/views.h"
 #include "cuda/launch.h"
 #include "cuda/ops/blas.h"
+#include "cuda/ops/implicit_gemm.h"
 #include "cuda/ops/ops.h"
+#include "cuda/ops/runs.h"
 #include "cuda/options.h"
 
 namespace slim::cuda {
@@ -15,22 +19,23 @@ SLIM_CUDA_MODULE(convolution)
 
 namespace {
 
-constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;  // of columns, or one row of them if that is more
-
 int64_t volume(const SlimTensor& tensor) { return tensor.numel() / tensor.size(0) / tensor.size(1); }
 
 // The kernels compute coordinates in 32 bits.
-Window window_of(const ops::Convolution& op, const SlimTensor& out) {
-  Window window{op.input.bytes(), op.input.stride(0), op.input.stride(1), {}, op.transposed, !out.is_contiguous()};
-  const int64_t space = op.input.dim() - 2;
-  int64_t largest = std::max(volume(out), op.input.size(1) * volume(op.weight));
-  for (int64_t d = 0; d < space; ++d) {
+void require_small_enough(const ops::Convolution& op, const SlimTensor& out) {
+  int64_t largest = volume(out);
+  for (int64_t d = 0; d < op.input.dim() - 2; ++d) {
     const int64_t reach = op.weight.size(d + 2) * op.dilation[d];
     largest = std::max(largest, std::max(op.input.size(d + 2), out.size(d + 2)) + 2 * op.padding[d] + reach);
   }
   if (largest > INT32_MAX) {
     fail(ErrorKind::Unsupported, "the convolution of ", op.input, " with ", op.weight, " is too large for a GPU");
   }
+}
+
+Window window_of(const ops::Convolution& op, const SlimTensor& out) {
+  Window window{op.input.bytes(), op.input.stride(0), op.input.stride(1), {}, op.transposed, !out.is_contiguous()};
+  const int64_t space = op.input.dim() - 2;
   std::ranges::fill(window.axes, Window::Axis{Divisor::of(1), Divisor::of(1), Divisor::of(1), 1, 0, 1, 0});
   for (int64_t d = 0; d < space; ++d) {
     window.axes[3 - space + d] = {Divisor::of(out.size(d + 2)),
@@ -44,35 +49,20 @@ Window window_of(const ops::Convolution& op, const SlimTensor& out) {
   return window;
 }
 
-// Restates the window in the widest run of channels that is aligned everywhere, and returns that run's length.
-int64_t widen(Window& window, const SlimTensor& input, int64_t channels) {
-  if (!window.channels_last || window.channel_stride != 1) {
-    return 1;
-  }
-  uint64_t bits = channels | window.image_stride;
-  for (const Window::Axis& axis : window.axes) {
-    bits |= axis.input_stride;
-  }
-  bits = kChunk | bits * input.item_size() | reinterpret_cast<uintptr_t>(input.bytes());
-  const int64_t run = (int64_t{1} << std::countr_zero(bits)) / input.item_size();
-  window.image_stride /= run;
-  for (Window::Axis& axis : window.axes) {
-    axis.input_stride /= run;
-  }
-  return run;
-}
-
 void depthwise(const Operation& operation, const ops::Convolution& op, const SlimTensor& out) {
   Window window = window_of(op, out);
-  Window in_chunks = window;
   const int64_t channels = out.size(1);
   const bool vectors = enabled(FastPath::VectorDepthwise) && channels == op.groups && out.item_size() <= 4 &&
-                       widen(in_chunks, op.input, channels) * out.item_size() == kChunk;
+                       window.channels_last && is_in_runs(op.input, 1, kChunk / out.item_size());
   const int64_t lanes = vectors ? kChunk / out.item_size() : 1;
+  window.image_stride /= lanes;
+  for (Window::Axis& axis : window.axes) {
+    axis.input_stride /= lanes;
+  }
   const int64_t taps = volume(op.weight);
   const SlimTensor by_channel = reshape(op.weight, Dims{channels, taps});
   const SlimTensor weight = vectors ? copy_as(by_channel, Dims{1, channels}, out.dtype(), out.device()) : by_channel;
-  DepthwiseParameters p{vectors ? in_chunks : window,
+  DepthwiseParameters p{window,
                         nullptr,
                         weight.bytes(),
                         op.bias != nullptr ? op.bias->bytes() : nullptr,
@@ -94,102 +84,74 @@ void depthwise(const Operation& operation, const ops::Convolution& op, const Sli
   }
 }
 
-// [images, channels, space...] as [images, groups, positions, channels of a group]; a view if the strides allow.
-SlimTensor by_group(const SlimTensor& tensor, int64_t groups) {
-  return transpose(reshape(tensor, Dims{tensor.size(0), groups, tensor.size(1) / groups, volume(tensor)}), 2, 3);
+int64_t bytes_of(const SlimTensor& tensor) { return tensor.numel() * tensor.item_size(); }
+
+// With `dim` split into the groups, which come first.
+SlimTensor by_group(const SlimTensor& tensor, int64_t dim, int64_t groups) {
+  const SlimTensor one = unsqueeze(narrow(tensor, dim, 0, tensor.size(dim) / groups), 0);
+  Dims sizes = one.sizes();
+  Dims strides = one.strides();
+  sizes[0] = groups;
+  strides[0] = sizes[dim + 1] * strides[dim + 1];
+  return reinterpret(tensor, sizes, strides, 0);
 }
 
-// [groups, taps and channels in the order of the columns, out channels of a group].
-SlimTensor weight_matrices(const ops::Convolution& op, bool channels_last) {
-  const SlimTensor& weight = op.weight;
-  SlimTensor split = reshape(weight, Dims{op.groups, weight.size(0) / op.groups, weight.size(1), volume(weight)});
-  split = op.transposed ? transpose(split, 1, 2) : split;
-  split = channels_last ? transpose(split, 2, 3) : split;
-  return transpose(reshape(split, Dims{op.groups, split.size(1), -1}), 1, 2);
+// Every `step`th element of a dimension, from `first`.
+SlimTensor every(const SlimTensor& tensor, int64_t dim, int64_t first, int64_t step) {
+  Dims sizes = tensor.sizes();
+  Dims strides = tensor.strides();
+  sizes[dim] = ceil_div(std::max<int64_t>(sizes[dim] - first, 0), step);
+  strides[dim] *= sizes[dim] > 1 ? step : 1;
+  return reinterpret(tensor, sizes, strides, sizes[dim] > 0 ? first * tensor.stride(dim) : 0);
 }
 
-// One batched product if the images' rows follow one another; else one for each image or group, whichever are fewer.
-void multiply(const Operation& operation, const SlimTensor& out, const SlimTensor& columns, const SlimTensor& weight,
-              double beta) {
+// The positions that leave one remainder by the stride are reached by the same taps, and form an ordinary convolution.
+// So none of the zeros that a transposed convolution stands for is multiplied.
+void run_each_phase(const Operation& operation, const ops::Convolution& op, const ImplicitGemm& gemm, size_t axis) {
+  if (axis == op.stride.size()) {
+    gemm.run(operation);
+    return;
+  }
+  const auto dim = static_cast<int64_t>(axis) + 3;
+  const int64_t stride = op.stride[axis];
+  const int64_t dilation = op.dilation[axis];
+  const int64_t common = std::gcd(stride, dilation);
+  for (int64_t remainder = 0; remainder < std::min(stride, gemm.out.size(dim)); ++remainder) {
+    const int64_t spread = remainder + op.padding[axis];
+    int64_t tap = 0;
+    while (tap < gemm.b.size(dim) && (spread - tap * dilation) % stride != 0) {
+      ++tap;
+    }
+    ImplicitGemm phase = gemm;
+    phase.out = every(gemm.out, dim, remainder, stride);
+    phase.b = every(gemm.b, dim, tap, stride / common);
+    phase.origin[axis] = (spread - tap * dilation) / stride;
+    phase.stride[axis] = 1;
+    phase.dilation[axis] = -dilation / common;
+    run_each_phase(operation, op, phase, axis + 1);
+  }
+}
+
+// A 1 × 1 convolution is a plain product, for which cuBLAS has kernels for each GPU. It has none that adds a bias to
+// a batch or splits float32, and a small product is not worth its workspace.
+bool try_cublas(const Operation& operation, const ops::Convolution& op, const SlimTensor& out, int64_t operand_bytes) {
   const bool tf32 = tf32_convolutions.load();
-  const int64_t images = out.size(0);
-  const int64_t groups = out.size(1);
-  const auto stacked = [&](const SlimTensor& tensor) -> std::optional<SlimTensor> {
-    const SlimTensor grouped = transpose(tensor, 0, 1);
-    const Dims sizes{groups, images * tensor.size(2), tensor.size(3)};
-    const std::optional<Dims> strides = reshaped_strides(grouped.sizes(), grouped.strides(), sizes);
-    return strides ? std::optional(reinterpret(tensor, sizes, *strides, 0)) : std::nullopt;
+  const auto is_one = [](int64_t value) { return value == 1; };
+  if (op.transposed || op.groups > 1 || op.bias != nullptr || volume(op.weight) > 1 ||
+      volume(out) != volume(op.input) || !std::ranges::all_of(op.stride, is_one) ||
+      (out.dtype() == DType::Float32 && !tf32) ||
+      operand_bytes < 2 * static_cast<int64_t>(workspace_bytes(out.device()))) {
+    return false;
+  }
+  const int64_t batches = out.is_contiguous() && volume(out) > 1 ? out.size(0) : 1;
+  const auto matrices = [&](const SlimTensor& images) {
+    return reshape(transpose(reshape(images, Dims{images.size(0), images.size(1), -1}), 1, 2),
+                   Dims{batches, -1, images.size(1)});
   };
-  if (const auto all_out = stacked(out), all_columns = stacked(columns); all_out && all_columns) {
-    gemm(operation, *all_out, *all_columns, weight, 1, beta, tf32);
-  } else if (images < groups) {
-    for (int64_t image = 0; image < images; ++image) {
-      gemm(operation, select(out, 0, image), select(columns, 0, image), weight, 1, beta, tf32);
-    }
-  } else {
-    for (int64_t group = 0; group < groups; ++group) {
-      const SlimTensor shared = expand(select(weight, 0, group), Dims{images, weight.size(1), weight.size(2)});
-      gemm(operation, select(out, 1, group), select(columns, 1, group), shared, 1, beta, tf32);
-    }
-  }
-}
-
-// Fills the workspace with the columns of as many images as fit, or else of as many positions of one, and multiplies.
-void unfold_and_multiply(const Operation& operation, const ops::Convolution& op, const SlimTensor& out, double beta) {
-  Window window = window_of(op, out);
-  const int64_t channels = op.input.size(1) / op.groups;
-  const int64_t run = widen(window, op.input, channels);
-  const SlimTensor weight = weight_matrices(op, window.channels_last);
-  const SlimTensor target = by_group(out, op.groups);
-  const int64_t depth = weight.size(1);
-  const int64_t positions = target.size(2);
-  const int64_t rows = std::max<int64_t>(kWorkspaceBytes / (op.groups * depth * out.item_size()), 1);
-  const int64_t image_step = std::clamp<int64_t>(rows / positions, 1, out.size(0));
-  // Whole multiples of 8 keep the parts aligned for the tensor cores.
-  const int64_t position_step = rows >= positions ? positions : (rows > 8 ? rows / 8 * 8 : rows);
-  const SlimTensor workspace = empty({image_step * position_step * op.groups * depth}, out.dtype(), out.device());
-  for (int64_t image = 0; image < out.size(0); image += image_step) {
-    window.input = select(op.input, 0, image).bytes();
-    for (int64_t first = 0; first < positions; first += position_step) {
-      const Dims sizes{std::min(image_step, out.size(0) - image), op.groups, std::min(position_step, positions - first),
-                       depth};
-      const Dims order = window.channels_last ? Dims{0, 2, 1, 3} : Dims{0, 1, 3, 2};
-      const SlimTensor columns = reinterpret(workspace, sizes, strides_in_order(sizes, order), 0);
-      const UnfoldParameters p{window,
-                               columns.bytes(),
-                               static_cast<uint32_t>(columns.numel() / run),
-                               static_cast<uint32_t>(first),
-                               Divisor::of(sizes[2]),
-                               Divisor::of(op.groups),
-                               Divisor::of(channels / run),
-                               Divisor::of(volume(op.weight))};
-      convolution_kernels().launch(operation, concat("unfold_", run * out.item_size()),
-                                   {blocks_for(p.count, kThreads), kThreads}, p);
-      multiply(operation, narrow(narrow(target, 0, image, sizes[0]), 2, first, sizes[2]), columns, weight, beta);
-    }
-  }
-}
-
-// The part of the input that a 1 × 1 window reads, if every output reads some.
-std::optional<SlimTensor> pointwise_input(const ops::Convolution& op, const SlimTensor& out) {
-  const auto all_are = [](const Dims& values, int64_t value) {
-    return std::ranges::count(values, value) == std::ssize(values);
-  };
-  if (volume(op.weight) != 1 || !all_are(op.padding, 0) ||
-      (op.transposed && (!all_are(op.stride, 1) || volume(out) != volume(op.input)))) {
-    return std::nullopt;
-  }
-  Dims sizes = out.sizes();
-  Dims strides = op.input.strides();
-  sizes[1] = op.input.size(1);
-  for (size_t d = 0; d < op.stride.size(); ++d) {
-    strides[d + 2] *= op.stride[d];
-  }
-  // Where its positions are not evenly spaced, unfolding is the copy that it needs, a part at a time.
-  if (!reshaped_strides(sizes, strides, Dims{sizes[0], sizes[1], volume(out)})) {
-    return std::nullopt;
-  }
-  return reinterpret(op.input, sizes, strides, 0);
+  const SlimTensor weight = transpose(reshape(op.weight, Dims{out.size(1), -1}), 0, 1);
+  gemm(operation, matrices(out), matrices(op.input), expand(weight, Dims{batches, weight.size(0), weight.size(1)}), 1,
+       0, tf32);
+  return true;
 }
 
 }  // namespace
@@ -201,21 +163,30 @@ SlimTensor convolution(const ops::Convolution& op) {
   if (out.numel() == 0) {
     return out;
   }
-  if (op.groups > 1 && op.groups == op.input.size(1) && out.numel() / out.size(0) <= INT32_MAX) {
+  require_small_enough(op, out);
+  const int64_t factor_bytes = bytes_of(op.input) + bytes_of(op.weight);
+  // For the product, one 16-bit channel is filled up to two. That is not worth it for a small result.
+  const bool thin = out.size(1) < 8 || (out.item_size() == 2 && factor_bytes > 3 * bytes_of(out));
+  if (op.groups == op.input.size(1) && (op.groups > 1 || thin) && out.numel() / out.size(0) <= INT32_MAX) {
     depthwise(operation, op, out);
     return out;
   }
-  if (op.bias != nullptr) {
-    Dims strides(out.dim(), 0);
-    strides[1] = op.bias->stride(0);
-    copy(out, reinterpret(*op.bias, out.sizes(), strides, 0));
+  if (try_cublas(operation, op, out, factor_bytes + bytes_of(out))) {
+    return out;
   }
-  const double beta = op.bias != nullptr ? 1 : 0;
-  if (const std::optional<SlimTensor> input = pointwise_input(op, out)) {
-    multiply(operation, by_group(out, op.groups), by_group(*input, op.groups), weight_matrices(op, false), beta);
-  } else {
-    unfold_and_multiply(operation, op, out, beta);
-  }
+  const SlimTensor weight = by_group(op.weight, 0, op.groups);
+  ImplicitGemm gemm{.out = by_group(out, 1, op.groups),
+                    .a = by_group(op.input, 1, op.groups),
+                    .b = op.transposed ? transpose(weight, 1, 2) : weight,
+                    .bias = op.bias != nullptr ? by_group(*op.bias, 0, op.groups) : SlimTensor(),
+                    .origin = op.padding,
+                    .stride = op.stride,
+                    .dilation = op.dilation,
+                    .tf32 = tf32_convolutions.load(),
+                    .spare_bytes = (factor_bytes + bytes_of(out)) * 7 / 5};
+  std::ranges::transform(gemm.origin, gemm.origin.begin(), std::negate());
+  gemm.arrange();
+  op.transposed ? run_each_phase(operation, op, gemm, 0) : gemm.run(operation);
   return out;
 }
 

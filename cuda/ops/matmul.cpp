@@ -6,6 +6,7 @@
 #include "cuda/launch.h"
 #include "cuda/ops/blas.h"
 #include "cuda/ops/blas_lt.h"
+#include "cuda/ops/implicit_gemm.h"
 #include "cuda/ops/ops.h"
 #include "cuda/options.h"
 
@@ -36,14 +37,6 @@ bool has_bias(const ops::Matmul& op) {
          !may_overlap(op.out, op.addend);
 }
 
-int32_t narrowed(int64_t size) {
-  constexpr int64_t kMost = 1 << 30;
-  if (size > kMost) {
-    fail(ErrorKind::Unsupported, "a size of ", size, " is too large for this product on a GPU");
-  }
-  return static_cast<int32_t>(size);
-}
-
 SlimTensor aligned(const SlimTensor& tensor, uintptr_t bytes) {
   return reinterpret_cast<uintptr_t>(tensor.bytes()) % bytes == 0 ? tensor : clone(tensor);
 }
@@ -62,29 +55,40 @@ void deliver(const SlimTensor& out, const SlimTensor& result) {
   }
 }
 
-ScaleParameters::Term term_of(const SlimTensor& tensor) {
-  if (!tensor.defined()) {
-    return {};
-  }
-  return {tensor.bytes(), tensor.stride(0), tensor.stride(1), tensor.dtype()};
+// The values that an expanded tensor has along `dim`, as [1, size].
+SlimTensor line_of(const SlimTensor& matrix, int64_t dim) {
+  return matrix.defined() ? unsqueeze(select(matrix, 1 - dim, 0), 0) : matrix;
 }
-
-bool is_single(const SlimTensor& scales) { return without_broadcasts(scales, scales.strides()).numel() == 1; }
 
 // In one call, with the scales and the bias. cuBLASLt takes no bias of float32.
 bool try_whole_fp8(const Operation& operation, const ops::ScaledProduct& op, const SlimTensor& out) {
-  const bool biased = op.bias.defined();
-  return out.item_size() > 1 && is_single(op.a_scales) && is_single(op.b_scales) &&
-         (!biased || (op.bias.dtype() == out.dtype() && out.item_size() == 2 && op.bias.stride(1) == 1)) &&
-         try_cublas_lt(operation, {out, op.a, op.b, 1, op.bias.bytes(), op.a_scales.bytes(), op.b_scales.bytes()});
+  const auto is_single = [](const SlimTensor& scales) {
+    return without_broadcasts(scales, scales.strides()).numel() == 1;
+  };
+  const bool vectors = !is_single(op.a_scales) || !is_single(op.b_scales);
+  if (out.item_size() == 1 || (vectors && compute_capability(out.device().index) != 90) ||
+      (op.bias.defined() && (op.bias.dtype() != out.dtype() || out.item_size() != 2 || op.bias.stride(1) != 1))) {
+    return false;
+  }
+  const auto scales = [&](const SlimTensor& all, int64_t dim) {
+    return vectors ? aligned(contiguous(line_of(all, dim)), kChunk) : all;
+  };
+  const SlimTensor a_scales = scales(op.a_scales, 0);
+  const SlimTensor b_scales = scales(op.b_scales, 1);
+  return try_cublas_lt(operation, {out, op.a, op.b, 1, op.bias.bytes(), a_scales.bytes(), b_scales.bytes(), vectors});
 }
 
-GroupedParameters::Matrices matrices_of(const SlimTensor& tensor) {
-  const int64_t group_stride = tensor.dim() == 3 ? tensor.stride(0) : 0;
-  const uint64_t bits =
-      (group_stride | tensor.stride(-2)) * tensor.item_size() | reinterpret_cast<uintptr_t>(tensor.bytes());
-  return {tensor.bytes(), group_stride, tensor.stride(-2), tensor.stride(-1),
-          tensor.stride(-1) == 1 && bits % kChunk == 0};
+// The tensor cores take an int8 weight with 16-bit floats. float32 is three of those, as taps that share the weight.
+void cut_into_pieces(const Operation& operation, ImplicitGemm& gemm) {
+  const SlimTensor whole = contiguous(gemm.a);
+  const SlimTensor pieces = empty({3, 1, whole.size(1), whole.size(2)}, DType::BFloat16, whole.device());
+  matmul_kernels().launch(operation, "bfloat16_pieces", thread_each(whole.numel()),
+                          PiecesParameters{whole.data<float>(), pieces.data<uint16_t>(), whole.numel()});
+  gemm.a = permute(pieces, Dims{1, 2, 3, 0});
+  gemm.b = expand(unsqueeze(gemm.b, 3), Dims{1, gemm.b.size(1), gemm.b.size(2), 3});
+  gemm.out = unsqueeze(gemm.out, 3);
+  gemm.origin = {0};
+  gemm.stride = gemm.dilation = {1};
 }
 
 }  // namespace
@@ -130,55 +134,46 @@ void scaled_mm(const ops::ScaledProduct& op) {
   const Device device = operation.device();
   const bool fp8 = op.a.item_size() == 1;
   SlimTensor out = target_for(op.out, {&op.a, &op.b, &op.a_scales, &op.b_scales, &op.bias});
-  if (fp8 && try_whole_fp8(operation, op, out)) {
-    deliver(op.out, out);
-    return;
-  }
-  const SlimTensor sums = out.dtype() == DType::Float32 ? out : empty(out.sizes(), DType::Float32, device);
-  if (!fp8 || !try_cublas_lt(operation, {sums, op.a, op.b})) {
-    const DType factors = fp8 ? DType::Float16 : op.a.dtype();  // which holds any 8-bit float
-    matmul({sums, to(op.a, factors, device), to(op.b, factors, device), {}, 0, 1});
-  }
-  out = out.item_size() == 1 ? sums : out;
-  if (op.b_scales.defined()) {
-    matmul_kernels().launch(operation, "scale_product", thread_each(out.numel()),
-                            ScaleParameters{sums.data<float>(),
-                                            out.bytes(),
-                                            {term_of(op.a_scales), term_of(op.b_scales)},
-                                            term_of(op.bias),
-                                            out.numel(),
-                                            out.size(1),
-                                            out.dtype()});
+  if (!op.b_scales.defined()) {
+    matmul({out, op.a, op.b, {}, 0, 1});
+  } else if (!fp8 || !try_whole_fp8(operation, op, out)) {
+    out = out.item_size() == 1 ? empty(out.sizes(), DType::Float32, device) : out;
+    ImplicitGemm gemm{.out = as_batch(out),
+                      .a = as_batch(op.a),
+                      .b = as_batch(transpose(op.b, 0, 1)),
+                      .a_scales = line_of(op.a_scales, 0),
+                      .b_scales = line_of(op.b_scales, 1),
+                      .bias = line_of(op.bias, 1),
+                      .spare_bytes = op.b.numel() / 2};
+    const bool has_fp8 = fp8 && compute_capability(device.index) >= 89;
+    const SlimTensor sums = has_fp8 && out.dtype() != DType::Float32 ? empty(out.sizes(), DType::Float32, device) : out;
+    if (has_fp8 && try_cublas_lt(operation, {sums, op.a, op.b})) {
+      gemm.finish(operation, sums);
+    } else {
+      if (op.a.dtype() == DType::Float32 && op.a.numel() > 0 && compute_capability(device.index) >= 80) {
+        cut_into_pieces(operation, gemm);
+      }
+      gemm.arrange();
+      gemm.run(operation);
+    }
   }
   deliver(op.out, out);
 }
 
 void grouped_mm(const ops::GroupedProduct& op) {
-  const Operation operation({&op.out, &op.a, &op.b, &op.ends});
+  const Operation operation({&op.out, &op.a, &op.b, given(op.ends), given(op.a_scales), given(op.b_scales)});
   if (op.out.numel() == 0) {
     return;
   }
-  const DType dtype = tensor_core_dtype(op.out.dtype(), operation.device());
-  const SlimTensor a = to(op.a, dtype, operation.device());
-  const SlimTensor b = transpose(to(op.b, dtype, operation.device()), -1, -2);
-  const SlimTensor out = dtype == op.out.dtype() ? op.out : empty(op.out.sizes(), dtype, operation.device());
-  const int32_t rows = narrowed(out.size(-2));
-  const int32_t columns = narrowed(out.size(-1));
-  const GroupedParameters p{matrices_of(a),
-                            matrices_of(b),
-                            matrices_of(out),
-                            op.ends.data<int32_t>(),
-                            narrowed(op.ends.numel()),
-                            rows,
-                            columns,
-                            narrowed(a.size(1)),
-                            ceil_div(rows, GroupedParameters::kTile),
-                            ceil_div(columns, GroupedParameters::kTile),
-                            op.ragged == ops::GroupedProduct::Rows};
-  const int32_t slots = narrowed(p.ragged_rows ? p.row_tiles + int64_t{p.groups} : p.row_tiles * int64_t{p.groups});
-  const auto blocks = static_cast<unsigned>(narrowed(int64_t{slots} * p.column_tiles));
-  matmul_kernels().launch(operation, concat("grouped_", dtype), {blocks, GroupedParameters::kBlock}, p);
-  deliver(op.out, out);
+  ImplicitGemm gemm{.out = as_batch(op.out),
+                    .a = as_batch(op.a),
+                    .b = as_batch(transpose(op.b, -1, -2)),
+                    .a_scales = op.a_scales,
+                    .b_scales = op.b_scales,
+                    .ends = op.ends,
+                    .ragged_images = op.ragged == ops::GroupedProduct::Rows};
+  gemm.arrange();
+  gemm.run(operation);
 }
 
 void int4_mm(const ops::Int4Product& op) {

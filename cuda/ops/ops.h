@@ -13,6 +13,7 @@
 #include "core/ops/multinomial.h"
 #include "core/ops/pooling.h"
 #include "core/ops/resize.h"
+#include "core/ops/running.h"
 #include "core/ops/scan.h"
 #include "core/ops/sort.h"
 
@@ -40,7 +41,8 @@ std::array<SlimTensor, 2> sort(const ops::Sort& op);
 SlimTensor searchsorted(const SlimTensor& sequence, const SlimTensor& values, bool right, DType out_dtype);
 void count_in_bins(const SlimTensor& counts, const SlimTensor& input, const ops::Bins& bins);
 SlimTensor cumsum(const ops::Scan& op);
-std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest);
+// As cpu::scan_in_place.
+void scan_in_place(const ops::Scan& op, ops::Running running, const SlimTensor& values, const SlimTensor& indices);
 // Transforms each row of a contiguous complex matrix in place, unscaled. False if cuFFT is not there to do it.
 bool fourier(const SlimTensor& lines, bool forward);
 // So many rows or up to a quarter more, so that a batch that varies needs few of cuFFT's plans.

@@ -135,18 +135,11 @@ SlimTensor cumsum(const ops::Scan& op) {
   return out;
 }
 
-std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest) {
-  const Operation operation({&op.input});
-  require(kind_of(op.dtype) <= DTypeKind::Float, "complex numbers have no order");
-  const DType wide = kind_of(op.dtype) == DTypeKind::Float ? DType::Float64 : DType::Int64;
-  const SlimTensor values = copy_as(op.input, contiguous_strides(op.input.sizes()), wide, operation.device());
-  const SlimTensor indices = empty(values.sizes(), DType::Int64, operation.device());
-  if (values.numel() != 0) {
-    const ExtremeParameters p{values.bytes(), indices.data<int64_t>(), op.outer * op.inner, op.length, op.inner,
-                              largest};
-    scan_kernels().launch(operation, concat("scan_extremes_", wide), {blocks_for(p.lines, 1), kThreads}, p);
-  }
-  return {to(values, op.input.dtype(), operation.device()), indices};
+void scan_in_place(const ops::Scan& op, ops::Running running, const SlimTensor& values, const SlimTensor& indices) {
+  const Operation operation({&values});
+  const RareScanParameters p{
+      values.bytes(), reinterpret_cast<int64_t*>(indices.bytes()), op.outer * op.inner, op.length, op.inner, running};
+  scan_kernels().launch(operation, concat("rare_scan_", values.dtype()), {blocks_for(p.lines, 1), kThreads}, p);
 }
 
 SlimTensor nonzero(const SlimTensor& input) {

@@ -4,9 +4,12 @@
 #include "core/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/parts.h"
+#include "core/views.h"
 #include "cpu/ops/indexing.h"
 #include "cuda/ops/ops.h"
 #include "entries/elementwise.h"
+#include "entries/filling.h"
+#include "entries/scan.h"
 
 namespace slim::composite {
 namespace {
@@ -29,6 +32,13 @@ SlimTensor reduce_at(DeviceType on, const SlimTensor& self, int64_t dim, const S
       ops::begin_scatter(out, self, dim, reinterpret(index, sizes, strides, 0), source, reduce, include_self));
   return out;
 }
+
+Dims masked_sizes(const SlimTensor& self, const SlimTensor& mask) {
+  require(mask.dtype() == DType::Bool, "the mask must be bool, got ", mask);
+  return ops::broadcast_sizes(self.sizes(), mask.sizes());
+}
+
+SlimTensor flat(const SlimTensor& tensor) { return slim::reshape(tensor, Dims{tensor.numel()}); }
 
 }  // namespace
 
@@ -84,12 +94,21 @@ void scatter_reduce_two_out(DeviceType on, const SlimTensor& self, int64_t dim, 
       ops::begin_scatter(out, self, dim, index, readable(src), ops::reduce_from_name(reduce), include_self));
 }
 
-SlimTensor masked_select(DeviceType, const SlimTensor& self, const SlimTensor& mask) {
-  return cpu::masked_select(self, mask);
+SlimTensor masked_select(DeviceType on, const SlimTensor& self, const SlimTensor& mask) {
+  const Dims sizes = masked_sizes(self, mask);
+  return index_tensor(on, flat(expand(self, sizes)), {flat(expand(mask, sizes))});
 }
 
-SlimTensor masked_scatter(DeviceType, const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source) {
-  return cpu::masked_scatter(self, mask, source);
+// Each chosen element is told its place in the source, counted from 1, so that a GPU need not wait for their number.
+SlimTensor masked_scatter(DeviceType on, const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source) {
+  require(source.dtype() == self.dtype(), "the source must be of ", self.dtype(), ", got ", source);
+  const Dims sizes = masked_sizes(self, mask);
+  const SlimTensor chosen = flat(expand(mask, sizes));
+  const SlimTensor places = cumsum(on, chosen, 0, {});
+  const int64_t count = on == DeviceType::CPU && places.numel() > 0 ? places.data<int64_t>()[places.numel() - 1] : 0;
+  require(count <= source.numel(), "the mask selects ", count, " elements, but the source is ", source);
+  const SlimTensor from_one = cat(on, {empty({1}, self.dtype(), self.device()), flat(source)}, 0);
+  return slim::reshape(where_self(on, chosen, index_tensor(on, from_one, {places}), flat(expand(self, sizes))), sizes);
 }
 
 SlimTensor scatter_src(DeviceType on, const SlimTensor& self, int64_t dim, const SlimTensor& index,

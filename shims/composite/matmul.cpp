@@ -169,6 +169,15 @@ SlimTensor grouped_mm(DeviceType on, const SlimTensor& self, const SlimTensor& m
   return op.result;
 }
 
+SlimTensor scaled_grouped_mm(DeviceType on, const SlimTensor& self, const SlimTensor& mat2, const SlimTensor& scale_a,
+                             const SlimTensor& scale_b, const SlimTensor* offs, const SlimTensor* bias,
+                             const SlimTensor* scale_result, std::optional<DType> out_dtype, bool) {
+  const ops::GroupedProduct op =
+      ops::check_scaled_grouped_mm(self, mat2, scale_a, scale_b, offs, bias, scale_result, out_dtype);
+  pick(on, cpu::grouped_mm, cuda::grouped_mm)(op);
+  return op.result;
+}
+
 SlimTensor mm(DeviceType on, const SlimTensor& self, const SlimTensor& mat2) { return product(on, 2, self, mat2); }
 SlimTensor bmm(DeviceType on, const SlimTensor& self, const SlimTensor& mat2) { return product(on, 3, self, mat2); }
 

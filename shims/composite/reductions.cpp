@@ -34,16 +34,16 @@ SlimTensor reduced_on_its_device(cpu::Reduction reduction, const SlimTensor& inp
       sizes.push_back(goes ? 1 : input.size(d));
     }
   }
-  const bool sums = reduction == cpu::Reduction::Sum;
-  require(sums || (reduction == cpu::Reduction::Max && length > 0), "cannot reduce ", input);
+  require(reduction != cpu::Reduction::Max || length > 0, "there is nothing to choose from in ", input);
   SlimTensor out = empty(sizes, cpu::wide_dtype(input.dtype()), input.device());
   if (input.numel() == 0) {
     zero(out);
-    return out;
+    return reduction == cpu::Reduction::Product ? add_scalar(DeviceType::CUDA, out, 1, 1) : out;
   }
   const SlimTensor lines = slim::reshape(slim::permute(input, ops::joined(kept, reduced)), Dims{-1, length});
-  const SlimTensor running =
-      sums ? cumsum(DeviceType::CUDA, lines, 1, out.dtype()) : cummax(DeviceType::CUDA, lines, 1)[0];
+  const SlimTensor running = reduction == cpu::Reduction::Max ? cummax(DeviceType::CUDA, lines, 1)[0]
+                                                              : (reduction == cpu::Reduction::Sum ? cumsum : cumprod)(
+                                                                    DeviceType::CUDA, lines, 1, out.dtype());
   copy(out, slim::reshape(slim::select(running, 1, -1), sizes));
   return out;
 }

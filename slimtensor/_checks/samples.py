@@ -123,6 +123,7 @@ def _products(m: Maker) -> Samples:
     scaled = small_a, small_b.T, np.full((), 0.5, np.float32), np.full((), 3, np.float32)
     words = m.integers(-(2**31), 2**31, 2, 2, 32, 4, dtype="int32")
     scales = m.floats(8, 16, 2, dtype="bfloat16")
+    ends, experts = np.array([2, 2, 9], np.int32), m.floats(3, 16, 32, dtype="float8_e4m3fn")
     return {
         "mm.out": [given(*s.args[1:], **s.kwargs) for s in (_linear(m, dtype) for dtype in (*FLOATS, "float64"))],
         "bmm.out": [given(a, b, out=out)],
@@ -137,13 +138,17 @@ def _products(m: Maker) -> Samples:
         "addmm.out": [*(_linear(m, dtype) for dtype in FLOATS), given(out[1], a[0], b[0], beta=2, alpha=3, out=out[0])],
         "baddbmm.out": [given(out[0], a, b, out=out)],
         "_int_mm.out": [given(bytes_a, bytes_b.T, out=np.zeros((24, 16), np.int32))],
-        "_weight_int8pack_mm": [given(m.floats(3, 32), bytes_b, m.floats(16))],
+        "_weight_int8pack_mm": [given(m.floats(3, 32, dtype=dtype), bytes_b, m.floats(16)) for dtype in FLOATS],
         "_weight_int4pack_mm": [given(m.floats(rows, 256, dtype="bfloat16"), words, 32, scales) for rows in (1, 19)],
         "mm.dtype_out": [given(_typed(a[0], "float16"), _typed(b[0], "float16"), "float32", out=out[0])],
         "inductor::_mm_plus_mm": [given(a[0], b[0], a[1], b[1], out[0])],
-        "_scaled_mm": [given(*scaled, out_dtype="bfloat16")],
+        "_scaled_mm": [
+            given(*scaled, out_dtype="bfloat16"),
+            given(*scaled[:2], m.floats(16, 1), m.floats(1, 16), out_dtype="bfloat16"),
+        ],
         "_scaled_mm.out": [given(*scaled, out_dtype="float32", out=m.floats(16, 16))],
-        "_grouped_mm": [given(a, b), given(a[0], b, np.array([2, 2, 9], np.int32))],
+        "_grouped_mm": [given(a, b), *(given(_typed(a[0], dtype), _typed(b, dtype), ends) for dtype in FLOATS)],
+        "_scaled_grouped_mm": [given(small_a, experts.swapaxes(1, 2), m.floats(16), m.floats(3, 16), ends)],
     }
 
 
@@ -168,6 +173,10 @@ def _layers(m: Maker) -> Samples:
             _convolution(image[:, :, 0], m.floats(6, 4, 3), None),
             _convolution(volume, m.floats(3, 2, 3, 3, 3), None),
             _depthwise(m, "float32"),
+            *(
+                _convolution(m.image(1, 8, 7, 9, dtype=d), m.image(8, 8, 3, 3, dtype=d), None)
+                for d in (*FLOATS, "float64")
+            ),
         ],
         "avg_pool2d": [given(image, [3, 3], [2, 1], [1, 1]), given(m.image(1, 8, 7, 7), [7, 7], [1, 1])],
         "avg_pool3d": [given(volume, [2, 3, 2])],
@@ -195,6 +204,7 @@ def _attention(m: Maker) -> Samples:
     return {
         "_scaled_dot_product_flash_attention": [
             given(*half, is_causal=True),
+            *(given(*_heads(m, 70, 70, depth, "float16")) for depth in (64, 128)),
             *(given(*_heads(m, 3, 9, depth, "bfloat16")) for depth in (64, 128, 256)),
         ],
         "_scaled_dot_product_efficient_attention": [
@@ -237,6 +247,8 @@ def _indexing(m: Maker) -> Samples:
         "index_reduce": [given(x, 0, rows, m.floats(9, 70), "amax")],
         "grid_sampler_3d": [given(m.floats(2, 3, 4, 5, 6), m.floats(2, 3, 3, 3, 3), 0, 2, False)],
         "cudnn_grid_sampler": [given(m.floats(2, 3, 8, 9), m.floats(2, 5, 4, 2))],
+        "masked_select": [given(x, x > 0)],
+        "masked_scatter": [given(x, x > 0, m.floats(6, 70))],
         "cumsum": [given(m.floats(2, 5000), 1), given(places, 0)],
     }
 
@@ -297,5 +309,11 @@ def of_fast_paths() -> dict[str, Samples]:
             "_scaled_dot_product_efficient_attention": [given(*_heads(m, 20, 200, 16, "float32"), bias, False)]
         },
         "vector_depthwise": {"convolution": [_depthwise(m, dtype) for dtype in FLOATS]},
+        "three_tf32": {"convolution": _layers(m)["convolution"][:1]},
+        "split_sums": {
+            "convolution": [
+                _convolution(m.image(1, 64, 3, 3, dtype="float16"), m.image(8, 64, 3, 3, dtype="float16"), None)
+            ]
+        },
     }
     return {path: _qualified(samples) for path, samples in paths.items()}

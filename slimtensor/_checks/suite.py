@@ -106,7 +106,7 @@ def _copies(device: str) -> Iterator[Check]:
 def checks(device: str) -> list[Check]:
     rows = operators.rows()
     known = samples.of_operators([row for row in rows if row.served["cuda"] == "native"])
-    through_host = samples.of_operators([row for row in rows if row.name == "aten::cumprod"])
+    through_host = {"aten::linalg_inv_ex": [samples.given(np.array([[2, 1], [1, 3]], np.float32))]}
     return [
         *_copies(device),
         Check("copy", "for an operator on the host", _comparisons(through_host, device)),

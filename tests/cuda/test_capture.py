@@ -114,7 +114,7 @@ def test_what_a_graph_would_get_wrong_is_refused_and_leaves_the_capture_sound(gr
             with pytest.raises(st.UnsupportedError, match="cannot capture this call"):
                 x.numpy()
             with pytest.raises(st.UnsupportedError, match="cannot capture this call"):
-                call_op("aten::cumprod", x, 0)  # which the host serves
+                call_op("aten::exponential", x)  # which the host serves
             result = x.clone()
         graph.replay()
         assert_close(result.numpy(), case().arrays()[0])

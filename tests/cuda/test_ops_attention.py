@@ -58,6 +58,41 @@ def test_every_head_size_over_several_tiles(dtype, depth):
     check(results, q, k, v, band(q, k, right=0 if causal else math.inf, from_end=True))
 
 
+@pytest.mark.parametrize("depth", [64, 128])
+@pytest.mark.parametrize("dtype", TOLERANCE)
+def test_long_tiles_with_a_bias_that_keeps_rising(dtype, depth):
+    q, k, v = operands(random.Random(depth), dtype, 150, 201, depth, group=2)
+    bias = (values(random.Random(0), [1, 2, 150, 208], dtype) + torch.arange(208) / 16).to(dtype)[..., :201]
+    for causal in False, True:
+        check(
+            run(EFFICIENT, q, k, v, bias, True, 0.0, causal),
+            q,
+            k,
+            v,
+            bias + band(q, k, right=0 if causal else math.inf),
+        )
+
+
+@needs_simulator
+@pytest.mark.parametrize("depth", [64, 128])
+def test_a_warp_reads_each_key_once_for_32_queries(depth):
+    q, k = torch.ones(1, 1, 128, depth).half(), torch.ones(1, 1, 2048, depth).half()
+    with simulated_gpu():
+        call(f"cuda_{FLASH}", q, k, k, 0.0, False, False, None)
+        assert control.work().shared_read <= 1.125 * (128 // 32) * 2 * k.nbytes
+
+
+@needs_simulator
+@pytest.mark.parametrize("mask", [-math.inf, -65504, torch.finfo(torch.bfloat16).min])
+def test_a_cache_that_is_a_tenth_full_is_mostly_not_read(mask):
+    q, k, v = (torch.randn(1, *sizes, 64).bfloat16() for sizes in [(8, 1), (2, 2048), (2, 2048)])
+    bias = torch.where(torch.arange(2048) < 205, 0, mask).bfloat16().expand(1, 8, 1, 2048)
+    for processors in 4, 132:
+        with simulated_gpu(processors=processors):
+            check(run(EFFICIENT, q, k, v, bias, True, 0.0, False), q, k, v, bias)
+            assert control.work("attend_bfloat16_64").global_read <= (k.nbytes + v.nbytes) / 5
+
+
 @pytest.mark.parametrize("name", [EFFICIENT, CUDNN])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 def test_bias_causal_scale_and_groups(dtype, name):
@@ -136,7 +171,6 @@ def test_efficient_forward(mask_type, window):
 def test_bfloat16_without_its_tensor_cores():
     q, k, v = operands(random.Random(0), torch.bfloat16, 5, 9, 16)
     bias = torch.randn(9).bfloat16().expand(1, 1, 5, 9)
-    run(EFFICIENT, *(x.float() for x in (q, k, v)), None, True, 0.0, False)  # loads the kernels as sm_80's
     with simulated_gpu(capability=(7, 5)):
         check(run(EFFICIENT, q, k, v, bias, True, 0.0, False), q, k, v, bias)
         assert control.kernels()["attend_float32_64"] == 1

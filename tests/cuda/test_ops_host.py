@@ -99,7 +99,7 @@ def test_every_such_shim_has_a_sample():
 
 def test_the_result_is_on_the_operands_device():
     x = upload(torch.ones(3), DEVICES[-1])
-    assert shims.SLIM.invoke("cuda_cumprod", x.handle, 0, None).get("device_index") == len(DEVICES) - 1
+    assert shims.SLIM.invoke("cuda_exponential", x.handle, 1, None).get("device_index") == len(DEVICES) - 1
 
 
 def test_a_failure_leaves_the_operand_as_it_was():
@@ -111,7 +111,11 @@ def test_a_failure_leaves_the_operand_as_it_was():
 
 def test_the_profile_marks_it():
     with profile() as totals:
-        call("cuda_cumprod", torch.ones(3), 0, None)
+        call("cuda_exponential", torch.ones(3), 1, None)
         call("cuda_cumsum", torch.ones(3), 0, None)
-        shims.call("cpu_cumprod", torch.ones(3), 0, None)
-    assert totals.keys() == {"aoti_torch_cuda_cumprod (host)", "aoti_torch_cuda_cumsum", "aoti_torch_cpu_cumprod"}
+        shims.call("cpu_exponential", torch.ones(3), 1, None)
+    assert totals.keys() == {
+        "aoti_torch_cuda_exponential (host)",
+        "aoti_torch_cuda_cumsum",
+        "aoti_torch_cpu_exponential",
+    }

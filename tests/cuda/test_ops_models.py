@@ -50,6 +50,15 @@ def test_a_package_of_pooled_complex_and_quantized_layers(cuda_graphs):
             assert_close(product, expected[1], 3e-2)
 
 
+@needs_cuda
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="it is exported with the layers above")
+def test_a_package_with_an_object_from_nvcc():
+    (x,) = cuda_ops.with_nvcc_object().arrays()
+    for _ in range(2):  # its kernels are registered at each load
+        with st.load(cuda_ops.with_nvcc_object.path) as model:
+            assert_close(model(x), (x + 1) * 3)
+
+
 @needs_simulator
 def test_without_cublas_only_packages_that_need_it_are_refused(tmp_path, monkeypatch):
     simulator = next(Path(p) for p in os.environ["LD_LIBRARY_PATH"].split(":") if (Path(p) / "libcuda.so.1").exists())
@@ -79,7 +88,7 @@ def test_no_kernel_spills_and_all_are_documented():
     usages = kernel_resources.read(ROOT / "build/native")
     assert {usage.file for usage in usages} == {path.stem for path in ROOT.glob("cuda/kernels/*.cu")}
     assert not [usage for usage in usages if usage.spilled or not usage.registers]
-    page = (ROOT / "docs/cuda-kernels.md").read_text()
+    page = (ROOT / "docs/cuda-work.md").read_text()
     rows = [line.split(" | ") for line in page.partition(kernel_resources.HEADER)[2].splitlines()[2:]]
     assert {usage.kernel for usage in usages} <= {row[1].strip("`") for row in rows}
     assert {row[-2] for row in rows} == {"0"}

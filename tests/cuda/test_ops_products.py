@@ -1,4 +1,4 @@
-"""Matrix products and convolution on a GPU, against float64 arithmetic on the CPU."""
+"""Matrix products on a GPU, against float64 arithmetic on the CPU."""
 
 import math
 import random
@@ -8,7 +8,6 @@ import pytest
 import torch
 from cudasim import control
 from support.gpu import DEVICES, call, download, needs_cuda, needs_simulator, upload
-from support.gpu_meta import assert_cuda_layout
 from support.operands import FLOATS, assert_rounded_from, strided, values
 
 import slimtensor as st
@@ -118,64 +117,3 @@ def test_bad_products():
     whole = upload(torch.ones(8))
     with pytest.raises(st.InputError, match="multiple of its element size"):
         call("cuda_mm_out", x, x, st.from_blob(whole.data_ptr + 2, (2, 2), device="cuda:0", owner=whole))
-
-
-def check_convolution(x, w, bias, *options):
-    out = call("cuda_convolution", x, w, bias, *options)
-    x64, w64 = x.double().contiguous(), w.double().contiguous()
-    exact = torch.convolution(x64, w64, None if bias is None else bias.double(), *options)
-    assert_rounded_from(out, exact, w[0].numel() * w.size(0))
-    assert_cuda_layout(out, torch.convolution, x, w, bias, *options)
-
-
-def channels_last(tensor):
-    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
-
-
-@pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_convolutions_of_any_shape_and_layout(dtype, transposed):
-    rng = random.Random(f"{dtype}{transposed}")
-    for _ in range(40):
-        space, groups = rng.choice([1, 2, 2, 3]), rng.choice([1, 1, 2, 3])
-        channels, out_channels = rng.choice([1, 1, 2, 3, 8]), rng.choice([1, 2, 5])
-        pointwise = rng.random() < 0.25
-        kernel, stride, dilation = (
-            [rng.randint(1, most) for _ in range(space)] for most in (1 if pointwise else 3, 2, 2)
-        )
-        padding = [rng.randint(0, size - 1 if transposed or pointwise else 2) // (1 + transposed) for size in kernel]
-        extra = [rng.randrange(max(s, d)) if transposed else 0 for s, d in zip(stride, dilation, strict=True)]
-        sizes = [(k - 1) * d + rng.randint(1, 7 - space) for k, d in zip(kernel, dilation, strict=True)]
-        shape = [groups * channels, out_channels] if transposed else [groups * out_channels, channels]
-        x, w = (
-            rng.choice([channels_last, torch.Tensor.contiguous, torch.Tensor.detach])(strided(rng, each, dtype))
-            for each in ([rng.choice([1, 2, 4]), groups * channels, *sizes], shape + kernel)
-        )
-        bias = strided(rng, [groups * out_channels], dtype) if rng.random() < 0.6 else None
-        check_convolution(x, w, bias, stride, padding, dilation, transposed, extra, groups)
-
-
-def test_an_empty_batch():
-    out = call("cuda_convolution", torch.ones(0, 2, 5), torch.ones(3, 2, 2), None, [1], [0], [1], False, [0], 1)
-    assert out.shape == (0, 3, 4)
-
-
-@pytest.mark.parametrize("shape", [(1, 2, 2300), (3, 2, 1700)], ids=["positions", "images"])
-def test_the_workspace_is_bounded(shape):
-    """The columns are 40 MiB and more, of which 32 are held at a time."""
-    rng = random.Random(0)
-    x, w = values(rng, shape, torch.float64), values(rng, [1, 2, 1200], torch.float64)
-    padding = [600 if shape[0] == 1 else 100]
-    launches = control.kernels()["unfold_8"] if control.active() else None
-    check_convolution(x, w, None, [1], padding, [1], False, [0], 1)
-    assert launches is None or control.kernels()["unfold_8"] == launches + 2
-
-
-@needs_simulator
-@pytest.mark.parametrize("layout", [channels_last, torch.Tensor.contiguous])
-def test_pointwise_and_depthwise_are_not_unfolded(layout):
-    x = layout(torch.randn(2, 4, 5, 5))
-    before = control.kernels()
-    check_convolution(x, torch.randn(6, 4, 1, 1), None, [1, 1], [0, 0], [1, 1], False, [0, 0], 1)
-    check_convolution(x, torch.randn(8, 1, 3, 3), torch.randn(8), [1, 1], [1, 1], [1, 1], False, [0, 0], 4)
-    assert control.kernels() - before == {"depthwise_float32": 1}

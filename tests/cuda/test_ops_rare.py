@@ -41,6 +41,21 @@ def test_running_extremes(device, dtype):
         same(run(device, name, each, dim), tuple(getattr(torch, name)(each, dim)))
 
 
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.complex64])
+def test_products_and_masks(device, dtype):
+    x = (tied(torch.float32, 2, 600, 2) > 0).to(dtype) * 2 - 1
+    x[:, ::200] *= 2j if dtype.is_complex else 2
+    for each, dim in (x, 1), (x.mT, 0), (x[:, :0], 1):
+        same(run(device, "cumprod", each, dim), each.cumprod(dim))
+        same(run(device, "prod.dim_int", each, dim), each.prod(dim))
+    if dtype.is_floating_point:
+        logs = x.relu().log()
+        torch.testing.assert_close(run(device, "logcumsumexp", logs, 1), logs.double().logcumsumexp(1).to(dtype))
+    for mask in x[0] == 1, torch.tensor(False):
+        same(run(device, "masked_select", x, mask), x.masked_select(mask))
+        same(run(device, "masked_scatter", x, mask, x.flip(1).mT), x.masked_scatter(mask, x.flip(1).mT))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_searches(device, dtype):
     lines, x = tied(dtype, 3, 40), tied(dtype, 3, 50)

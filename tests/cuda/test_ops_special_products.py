@@ -77,6 +77,85 @@ def test_grouped_mm(on, dtype, ends):
     assert_rounded_from(call_on(on, "_grouped_mm", a, b, None, None, None), a.double() @ b.double(), 8)
 
 
+@needs_simulator
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("across", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "ends"), [("large", [300, 640]), ("small", [130, 260]), ("flat", [*range(0, 70, 2), 140])]
+)
+def test_weights_of_groups_are_read_in_either_layout(dtype, across, kind, ends):
+    rng = random.Random(0)
+    a, b = values(rng, [ends[-1] + 3, 40], dtype), values(rng, [len(ends), 40, 120 if kind == "large" else 56], dtype)
+    with simulated_gpu():
+        result = call(
+            "cuda__grouped_mm", a, b if across else b.mT.contiguous().mT, torch.tensor(ends).int(), None, None
+        )
+        assert control.kernels() == {f"gemm_{str(dtype).removeprefix('torch.')}{'_across' * across}_{kind}": 1}
+    assert_rounded_from(result, grouped_exactly(a, b, ends), 40)
+
+
+@both_devices
+@pytest.mark.parametrize(("left", "right"), [([80, 32], [3, 48, 32]), ([3, 20, 32], [80, 32]), ([20, 80], [16, 80])])
+def test_scaled_grouped_mm(on, left, right):
+    rng, ends = random.Random(0), [16, 16, 64]
+    a, b, offsets = values(rng, left, E4M3), values(rng, right, E4M3).mT, torch.tensor(ends).int()
+    sizes = ([3, shape[-2]] if len(shape) == 3 or len(left) == len(right) else shape[:1] for shape in (left, right))
+    of_a, of_b = (values(rng, shape, torch.float32) for shape in sizes)
+    if a.dim() == b.dim():
+        exact, of_a, of_b = grouped_exactly(a, b, ends) * of_a[..., None] * of_b[:, None], of_a.ravel(), of_b.ravel()
+    else:
+        exact = grouped_exactly(a.double() * of_a[..., None], b.double() * of_b[..., None, :], ends)
+    result = call_on(on, "_scaled_grouped_mm", a, b, of_a, of_b, offsets, None, None, None, 0)
+    assert result.dtype == torch.bfloat16
+    assert_rounded_from(result, exact, 80)
+    with pytest.raises(st.InputError, match="must have sizes"):
+        call_on(on, "_scaled_grouped_mm", a, b, of_a[1:], of_b, offsets, None, None, None, 0)
+    with pytest.raises(st.UnsupportedError, match="float8_e4m3fn"):
+        call_on(on, "_scaled_grouped_mm", a.half(), b, of_a, of_b, offsets, None, None, None, 0)
+
+
+@both_devices
+def test_every_fp8_code_of_a_batch(on):
+    codes, ones = torch.arange(256).byte().view(E4M3).reshape(2, 128, 1), torch.ones(2, 128)
+    result = call_on(on, "_scaled_grouped_mm", ones[:, :1, None].to(E4M3), codes.mT, ones[:, :1], ones, *[None] * 4, 0)
+    torch.testing.assert_close(result, codes.mT.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+@needs_simulator
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    ("rows", "columns", "depth", "kind"), [(1, 70, 1040, "flat"), (60, 70, 80, "small"), (250, 250, 80, "large")]
+)
+def test_an_int8_weight_is_not_widened_in_memory(dtype, rows, columns, depth, kind):
+    rng = random.Random(0)
+    x, weight = values(rng, [rows, depth], dtype), values(rng, [columns, depth], torch.int8)
+    x[1:2, 5], scales = torch.inf, values(rng, [columns], dtype) / 100
+    with simulated_gpu():
+        result = call("cuda__weight_int8pack_mm", x, weight, scales)
+        kernels = set(control.kernels()) - {"finish_gemm", "bfloat16_pieces"}
+    assert kernels == {f"gemm_{'float16' if dtype == torch.float16 else 'bfloat16'}_int8_{kind}"}
+    assert_rounded_from(result, x.double() @ weight.double().T * scales.double(), depth)
+
+
+@needs_simulator
+@pytest.mark.parametrize(("rows", "kind"), [(250, "large"), (60, "small"), (9, "flat")])
+def test_fp8_without_tensor_cores_for_it(rows, kind):
+    a, b, one = values(random.Random(0), [rows, 80], E4M3), values(random.Random(1), [250, 80], E4M3).T, torch.ones(())
+    with simulated_gpu():
+        result = call("cuda__scaled_mm", a, b, one, one, None, None, torch.float32, 0)
+        assert f"gemm_float16_float8_e4m3fn_{kind}" in control.kernels()
+    assert_rounded_from(result, a.double() @ b.double(), 80)
+
+
+@needs_simulator
+def test_scales_of_rows_are_cublaslts_on_hopper():
+    with simulated_gpu(capability=(9, 0)):
+        a, scales = values(random.Random(0), [16, 32], E4M3), values(random.Random(0), [16, 1], torch.float32)
+        result = call("cuda__scaled_mm", a, a.flip(0).T, scales, scales.T + 1, None, None, torch.bfloat16, 0)
+        assert (control.calls()["cublasLtMatmul"], control.launches()) == (1, 0)
+    assert_rounded_from(result, a.double() @ a.double().flip(0).T * scales * (scales.T + 1), 32)
+
+
 def test_bad_groups():
     a, b = torch.ones(4, 8), torch.ones(2, 8, 8)
     for ends, cause in ([3, 2], "must rise"), ([2, 5], "at most 4"), ([4], "in 1 groups"), (None, "offsets are needed"):
@@ -177,10 +256,8 @@ def test_products_with_a_vector_and_summed_over_a_batch(on):
 def test_without_tensor_cores_for_bfloat16():
     rng, ends = random.Random(0), torch.tensor([2, 5], dtype=torch.int32)
     a, b = values(rng, [5, 8], torch.bfloat16), values(rng, [2, 8, 8], torch.bfloat16)
-    call("cuda__grouped_mm", a, b, ends, None, None)  # these load the kernels as sm_80's
-    call("cuda_mul_Tensor", a, a.double())
     with simulated_gpu(capability=(7, 5)):
         assert_rounded_from(call("cuda__grouped_mm", a, b, ends, None, None), grouped_exactly(a, b, [2, 5]), 8)
-        assert control.kernels()["grouped_float32"] == 1
+        assert control.kernels()["gemm_plain_float32_narrow"] == 1
         with pytest.raises(st.UnsupportedError, match="sm_80"):
             call("cuda__weight_int4pack_mm", *int4.recorded_operands(8, 32))

@@ -85,7 +85,7 @@ def test_operators_in_numpy_and_registered_ones_are_called_like_the_rest():
 
 
 def test_a_row_with_no_kernel_is_not_served():
-    assert operators.served("aten::_scaled_grouped_mm", "cuda:0") is None
+    assert operators.served("aten::_cudnn_rnn", "cuda:0") is None
     assert operators.served("mkldnn::_linear_pointwise", "cpu") == "native"
     assert operators.served("mkldnn::_linear_pointwise", "cuda:0") is None
 

@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+import torch
 from cudasim import control
 
 from support import gpu, shims
@@ -18,6 +19,10 @@ def call_on(on, name, *args):
 @contextlib.contextmanager
 def simulated_gpu(capability=(8, 0), processors=4):
     """The simulator with other properties, and its counters at zero."""
+    if capability < (8, 0):  # which the tests' build has no code for, so sm_80's is loaded first
+        x = torch.ones(1, 8, 8, 8)
+        gpu.call("cuda_convolution", x, x.mT, None, [1], [0], [1], False, [0], 1)
+        gpu.call("cuda__scaled_dot_product_flash_attention", x, x, x, 0.0, False, False, None)
     control.reset()
     control.set_compute_capability(*capability)
     control.set_multiprocessors(processors)

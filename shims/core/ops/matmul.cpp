@@ -40,10 +40,32 @@ bool is_float_of(const SlimTensor& tensor, int64_t least_bytes, int64_t most_byt
 }
 
 // libtorch fills each row up to a multiple of 16 bytes.
-SlimTensor grouped_output(const Dims& sizes, const SlimTensor& like) {
+SlimTensor grouped_output(const Dims& sizes, DType dtype, Device device) {
   Dims padded = sizes;
-  padded.back() = round_up(sizes[sizes.size() - 1], 16 / like.item_size());
-  return narrow(empty(padded, like.dtype(), like.device()), -1, 0, sizes[sizes.size() - 1]);
+  padded.back() = round_up(sizes[sizes.size() - 1], 16 / item_size(dtype));
+  return narrow(empty(padded, dtype, device), -1, 0, sizes[sizes.size() - 1]);
+}
+
+GroupedProduct check_groups(const SlimTensor& a, const SlimTensor& b, const SlimTensor* ends, const SlimTensor* bias,
+                            DType dtype) {
+  require(a.dim() >= 2 && a.dim() <= 3 && b.dim() >= 2 && b.dim() <= 3 && a.size(-1) == b.size(-2), "cannot multiply ",
+          a, " by ", b);
+  require(bias == nullptr, "a grouped product takes no bias");
+  const bool batches = a.dim() == 3 && b.dim() == 3;
+  require(batches == (ends == nullptr), "offsets are needed if, and only if, an operand is a matrix");
+  require(batches || (ends->dim() == 1 && ends->dtype() == DType::Int32), "the offsets must be a vector of int32");
+  const int64_t groups = batches ? a.size(0) : ends->numel();
+  require((a.dim() == 2 || a.size(0) == groups) && (b.dim() == 2 || b.size(0) == groups), "cannot multiply ", a, " by ",
+          b, " in ", groups, " groups");
+  const SlimTensor out = grouped_output(
+      a.dim() == b.dim() ? Dims{groups, a.size(-2), b.size(-1)} : Dims{a.size(-2), b.size(-1)}, dtype, a.device());
+  if (batches) {
+    return {GroupedProduct::None, a, b, {}, out, out};
+  }
+  if (a.dim() == 3) {
+    return {GroupedProduct::Rows, transpose(b, 0, 1), transpose(a, 1, 2), contiguous(*ends), transpose(out, 0, 1), out};
+  }
+  return {b.dim() == 3 ? GroupedProduct::Rows : GroupedProduct::Depth, a, b, contiguous(*ends), out, out};
 }
 
 }  // namespace
@@ -121,26 +143,35 @@ Int4Product check_int4_mm(const SlimTensor& input, const SlimTensor& words, int6
 
 GroupedProduct check_grouped_mm(const SlimTensor& a, const SlimTensor& b, const SlimTensor* ends,
                                 const SlimTensor* bias, std::optional<DType> dtype) {
-  require(a.dim() >= 2 && a.dim() <= 3 && b.dim() >= 2 && b.dim() <= 3 && a.size(-1) == b.size(-2), "cannot multiply ",
-          a, " by ", b);
   require(is_float_of(a, 2, 4) && a.dtype() == b.dtype() && dtype.value_or(a.dtype()) == a.dtype(),
           "the operands and the result must be all float32, float16 or bfloat16, got ", a, " and ", b);
-  require(bias == nullptr, "a grouped product takes no bias");
-  const bool batches = a.dim() == 3 && b.dim() == 3;
-  require(batches == (ends == nullptr), "offsets are needed if, and only if, an operand is a matrix");
-  require(batches || (ends->dim() == 1 && ends->dtype() == DType::Int32), "the offsets must be a vector of int32");
-  const int64_t groups = batches ? a.size(0) : ends->numel();
-  require((a.dim() == 2 || a.size(0) == groups) && (b.dim() == 2 || b.size(0) == groups), "cannot multiply ", a, " by ",
-          b, " in ", groups, " groups");
-  const SlimTensor out =
-      grouped_output(a.dim() == b.dim() ? Dims{groups, a.size(-2), b.size(-1)} : Dims{a.size(-2), b.size(-1)}, a);
-  if (batches) {
-    return {GroupedProduct::None, a, b, {}, out, out};
+  return check_groups(a, b, ends, bias, a.dtype());
+}
+
+GroupedProduct check_scaled_grouped_mm(const SlimTensor& a, const SlimTensor& b, const SlimTensor& a_scales,
+                                       const SlimTensor& b_scales, const SlimTensor* ends, const SlimTensor* bias,
+                                       const SlimTensor* out_scale, std::optional<DType> dtype) {
+  if (a.dtype() != DType::Float8E4M3Fn || b.dtype() != a.dtype() || a_scales.dtype() != DType::Float32 ||
+      b_scales.dtype() != DType::Float32) {
+    fail(ErrorKind::Unsupported, "expected factors of float8_e4m3fn with float32 scales for rows and columns, got ", a,
+         " and ", b, " with ", a_scales, " and ", b_scales);
   }
-  if (a.dim() == 3) {
-    return {GroupedProduct::Rows, transpose(b, 0, 1), transpose(a, 1, 2), contiguous(*ends), transpose(out, 0, 1), out};
+  require(out_scale == nullptr && dtype.value_or(DType::BFloat16) == DType::BFloat16,
+          "the result is bfloat16, and takes no scale");
+  GroupedProduct op = check_groups(a, b, ends, bias, DType::BFloat16);
+  const int64_t groups = ends != nullptr ? ends->numel() : a.size(0);
+  const auto by_group = [&](const SlimTensor& scales, const SlimTensor& factor, int64_t each) {
+    const Dims sizes{factor.dim() == 2 && op.ragged == GroupedProduct::Rows ? 1 : groups, each};
+    const Dims expected = factor.dim() == 3 ? sizes : Dims{sizes[0] * each};
+    require(scales.sizes() == expected, "the scales of ", factor, " must have sizes ", expected, ", got ", scales);
+    return reshape(scales, sizes);
+  };
+  op.a_scales = by_group(a_scales, a, a.size(-2));
+  op.b_scales = by_group(b_scales, b, b.size(-1));
+  if (a.dim() > b.dim()) {
+    std::swap(op.a_scales, op.b_scales);
   }
-  return {b.dim() == 3 ? GroupedProduct::Rows : GroupedProduct::Depth, a, b, contiguous(*ends), out, out};
+  return op;
 }
 
 }  // namespace slim::ops

@@ -68,9 +68,14 @@ struct GroupedProduct {
   SlimTensor a, b, ends;  // the ends are contiguous int32
   SlimTensor out;         // for the device to fill
   SlimTensor result;      // `out` as the caller sees it: ragged columns are the ragged rows of the transposes
+  // For 8-bit floats: float32[groups, rows] and [groups, columns]. Ragged rows have [1, rows].
+  SlimTensor a_scales{}, b_scales{};
 };
 
 GroupedProduct check_grouped_mm(const SlimTensor& a, const SlimTensor& b, const SlimTensor* ends,
                                 const SlimTensor* bias, std::optional<DType> dtype);
+GroupedProduct check_scaled_grouped_mm(const SlimTensor& a, const SlimTensor& b, const SlimTensor& a_scales,
+                                       const SlimTensor& b_scales, const SlimTensor* ends, const SlimTensor* bias,
+                                       const SlimTensor* out_scale, std::optional<DType> dtype);
 
 }  // namespace slim::ops

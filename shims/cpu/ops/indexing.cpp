@@ -238,11 +238,6 @@ void divide_by_counts(const ops::Scatter& op) {
   copy(op.out, sums);
 }
 
-Dims masked_sizes(const SlimTensor& self, const SlimTensor& mask) {
-  require(mask.dtype() == DType::Bool, "the mask must be bool, got ", mask);
-  return ops::broadcast_sizes(self.sizes(), mask.sizes());
-}
-
 }  // namespace
 
 void gather(const SlimTensor& out, const ops::Indexed& source) { move<true>(source, out); }
@@ -283,25 +278,6 @@ void scatter(const ops::Scatter& op) {
 void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList indices, const SlimTensor& values,
                bool accumulate) {
   scatter(ops::begin_index_put(out, self, indices, values, accumulate, nonzero));
-}
-
-SlimTensor masked_select(const SlimTensor& self, const SlimTensor& mask) {
-  const Dims sizes = masked_sizes(self, mask);
-  const SlimTensor positions = flat_nonzero(expand(mask, sizes));
-  return index(reshape(expand(self, sizes), Dims{-1}), {&positions, 1});
-}
-
-SlimTensor masked_scatter(const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source) {
-  const Dims sizes = masked_sizes(self, mask);
-  const SlimTensor positions = flat_nonzero(expand(mask, sizes));
-  require(positions.numel() <= source.numel(), "the mask selects ", positions.numel(), " elements, but the source is ",
-          source);
-  SlimTensor out = empty(sizes, self.dtype());
-  copy(out, self);
-  const SlimTensor flat = reshape(out, Dims{-1});
-  const SlimTensor values = narrow(reshape(source, Dims{-1}), 0, 0, positions.numel());
-  index_put(flat, flat, {&positions, 1}, values, false);
-  return out;
 }
 
 }  // namespace slim::cpu

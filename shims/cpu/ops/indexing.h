@@ -11,11 +11,10 @@ void gather(const SlimTensor& out, const ops::Indexed& source);
 void gather_along(const SlimTensor& out, const SlimTensor& input, int64_t dim, const SlimTensor& indices);
 SlimTensor index(const SlimTensor& self, ops::IndexList indices);
 
-// Values meet their element in row-major order, so results do not vary. A bad index may leave `out` partly changed.
+// Values that go to one element are applied in row-major order, so results do not vary. A bad index may leave `out`
+// partly changed.
 void scatter(const ops::Scatter& op);
 void index_put(const SlimTensor& out, const SlimTensor& self, ops::IndexList indices, const SlimTensor& values,
                bool accumulate);
 
-SlimTensor masked_select(const SlimTensor& self, const SlimTensor& mask);
-SlimTensor masked_scatter(const SlimTensor& self, const SlimTensor& mask, const SlimTensor& source);
 }  // namespace slim::cpu

@@ -203,6 +203,27 @@ void scaled_mm(const ops::ScaledProduct& op) {
 }
 
 void grouped_mm(const ops::GroupedProduct& op) {
+  // The scales of a's rows start at `first`.
+  const auto multiply = [&](int64_t group, const SlimTensor& out, const SlimTensor& a, const SlimTensor& b,
+                            int64_t first) {
+    if (!op.a_scales.defined()) {
+      matmul(ops::check_matmul(2, out, a, b));
+      return;
+    }
+    const SlimTensor of_rows = narrow(select(op.a_scales, 0, group % op.a_scales.size(0)), 0, first, out.size(0));
+    scaled_mm({out,
+               a,
+               b,
+               expand(unsqueeze(of_rows, 1), out.sizes()),
+               expand(select(op.b_scales, 0, group), out.sizes()),
+               {}});
+  };
+  if (op.ragged == ops::GroupedProduct::None) {
+    for (int64_t group = 0; group < op.out.size(0); ++group) {
+      multiply(group, select(op.out, 0, group), select(op.a, 0, group), select(op.b, 0, group), 0);
+    }
+    return;
+  }
   const bool rows = op.ragged == ops::GroupedProduct::Rows;
   const int64_t length = op.a.size(rows ? 0 : 1);
   int64_t begin = 0;
@@ -212,9 +233,9 @@ void grouped_mm(const ops::GroupedProduct& op) {
             length);
     const auto part = [&](const SlimTensor& tensor, int64_t dim) { return narrow(tensor, dim, begin, end - begin); };
     if (rows) {
-      matmul(ops::check_matmul(2, part(op.out, 0), part(op.a, 0), select(op.b, 0, group)));
+      multiply(group, part(op.out, 0), part(op.a, 0), select(op.b, 0, group), begin);
     } else {
-      matmul(ops::check_matmul(2, select(op.out, 0, group), part(op.a, 1), part(op.b, 0)));
+      multiply(group, select(op.out, 0, group), part(op.a, 1), part(op.b, 0), 0);
     }
     begin = end;
   }

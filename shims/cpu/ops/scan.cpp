@@ -1,8 +1,5 @@
 #include "cpu/ops/scan.h"
 
-#include <cmath>
-#include <complex>
-
 #include "core/ops/elementwise.h"
 #include "core/ops/indexing.h"
 #include "core/pages.h"
@@ -44,28 +41,6 @@ void running_sums(const ops::Scan& op, T* data) {
   });
 }
 
-// A new contiguous tensor of the wide dtype.
-SlimTensor widened(const ops::Scan& op) {
-  return copy_as(to(op.input, op.dtype, kCpu), contiguous_strides(op.input.sizes()), wide_dtype(op.dtype), kCpu);
-}
-
-// Calls step(at, before, position) for every element but the first of its line, with the offsets of it and of the
-// element before it.
-template <class Step>
-void for_each_step(const ops::Scan& op, const Step& step) {
-  constexpr int64_t kGrain = 1 << 14;
-  parallel_for(op.outer, kGrain / (op.length * op.inner + 1), [&](int64_t begin, int64_t end) {
-    for (int64_t outer = begin; outer < end; ++outer) {
-      for (int64_t position = 1; position < op.length; ++position) {
-        const int64_t first = (outer * op.length + position) * op.inner;
-        for (int64_t at = first; at < first + op.inner; ++at) {
-          step(at, at - op.inner, position);
-        }
-      }
-    }
-  });
-}
-
 }  // namespace
 
 SlimTensor cumsum(const ops::Scan& op) {
@@ -77,43 +52,28 @@ SlimTensor cumsum(const ops::Scan& op) {
   return out;
 }
 
-SlimTensor cumprod(const ops::Scan& op) {
-  const SlimTensor out = widened(op);
-  const auto run = [&](auto* data) {
-    for_each_step(op, [&](int64_t at, int64_t before, int64_t /*position*/) { data[at] *= data[before]; });
-  };
-  out.dtype() == DType::Float64 ? run(out.data<double>())
-  : out.dtype() == DType::Int64 ? run(out.data<uint64_t>())
-                                : run(out.data<std::complex<double>>());
-  return to(out, op.dtype, kCpu);
-}
-
-SlimTensor logcumsumexp(const ops::Scan& op) {
-  require(kind_of(op.input.dtype()) == DTypeKind::Float, "expected floats, got ", op.input);
-  const SlimTensor out = widened(op);
-  auto* data = out.data<double>();
-  for_each_step(op, [&](int64_t at, int64_t before, int64_t /*position*/) {
-    const double gap = data[at] == data[before] ? 0 : std::abs(data[at] - data[before]);  // also of two infinities
-    data[at] = std::max(data[at], data[before]) + std::log1p(std::exp(-gap));
-  });
-  return to(out, op.dtype, kCpu);
-}
-
-std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest) {
-  require(kind_of(op.dtype) != DTypeKind::Complex, "complex numbers have no order");
-  const SlimTensor out = widened(op);
-  const SlimTensor indices = empty(out.sizes(), DType::Int64);
-  zero(indices);
-  auto* positions = indices.data<int64_t>();
-  const auto run = [&](auto* data) {
-    for_each_step(op, [&](int64_t at, int64_t before, int64_t position) {
-      const bool wins = std::isnan(data[at]) || (largest ? data[at] >= data[before] : data[at] <= data[before]);
-      data[at] = data[wins ? at : before];
-      positions[at] = wins ? position : positions[before];
+void scan_in_place(const ops::Scan& op, ops::Running running, const SlimTensor& values, const SlimTensor& indices) {
+  constexpr int64_t kGrain = 1 << 14;
+  auto* positions = reinterpret_cast<int64_t*>(indices.bytes());
+  dispatch_among<int64_t, double, Complex<double>>(values.dtype(), [&]<class T>() {
+    T* data = values.data<T>();
+    parallel_for(op.outer, kGrain / (op.length * op.inner + 1), [&](int64_t begin, int64_t end) {
+      for (int64_t line = begin * op.length; line < end * op.length; ++line) {
+        const int64_t position = line % op.length;
+        for (int64_t at = line * op.inner; at < (line + 1) * op.inner; ++at) {
+          ops::SoFar<T> own{data[at], position};
+          if (position > 0) {
+            own = ops::joined_runs(running, {data[at - op.inner], positions != nullptr ? positions[at - op.inner] : 0},
+                                   own);
+          }
+          data[at] = own.value;
+          if (positions != nullptr) {
+            positions[at] = own.index;
+          }
+        }
+      }
     });
-  };
-  out.dtype() == DType::Float64 ? run(out.data<double>()) : run(out.data<int64_t>());
-  return {to(out, op.input.dtype(), kCpu), indices};
+  });
 }
 
 SlimTensor flat_nonzero(const SlimTensor& input) {

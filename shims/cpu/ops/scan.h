@@ -1,15 +1,14 @@
 // Cumulative operators. Their results are contiguous.
 #pragma once
 
+#include "core/ops/running.h"
 #include "core/ops/scan.h"
 
 namespace slim::cpu {
 
 SlimTensor cumsum(const ops::Scan& op);
-SlimTensor cumprod(const ops::Scan& op);
-SlimTensor logcumsumexp(const ops::Scan& op);
-// The largest or smallest element so far, and its last position. NaN beats every number.
-std::array<SlimTensor, 2> running_extreme(const ops::Scan& op, bool largest);
+// Of contiguous int64, float64 or complex128 with elements. `indices` gets the positions of extremes, if it is defined.
+void scan_in_place(const ops::Scan& op, ops::Running running, const SlimTensor& values, const SlimTensor& indices);
 
 // The positions of the elements that are not zero: counted in row-major order, or as a row of indices for each.
 SlimTensor flat_nonzero(const SlimTensor& input);

@@ -1,10 +1,15 @@
-"""A CUDA model that is exported with default settings, and so calls the operators."""
+"""CUDA models that call operators."""
+
+import functools
+import subprocess
+import tempfile
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 from support.cases import Case, Fn, case
+from support.helpers import nvcc
 
 
 def fused(q, k, v):
@@ -69,3 +74,58 @@ def layers():
 
     args = torch.randn(1, 2, 20, 20), torch.randint(9, (8,)), torch.tensor([0, 2, 7]), torch.tensor([1, 3]).int()
     return Case(model(quantized), args, device="cuda", reference=model(by_hand))
+
+
+SHIM = """
+#include <cstdint>
+extern "C" {
+int aoti_torch_clone(void*, void**);
+int aoti_torch_get_data_ptr(void*, void**);
+int aoti_torch_get_numel(void*, int64_t*);
+int aoti_torch_get_current_cuda_stream(int, void**);
+}
+__global__ void triple(float* x) { x[threadIdx.x] *= 3; }
+extern "C" int aoti_torch_cuda_tripled(void* x, void** out) {
+  void *data, *stream;
+  int64_t count;
+  if (aoti_torch_clone(x, out) || aoti_torch_get_data_ptr(*out, &data) || aoti_torch_get_numel(x, &count) ||
+      aoti_torch_get_current_cuda_stream(0, &stream)) return 1;
+  triple<<<1, count, 0, cudaStream_t(stream)>>>(static_cast<float*>(data));
+  return cudaGetLastError();
+}
+"""
+
+
+@functools.cache
+def tripled():
+    """An operator, and an object file from nvcc with its shim."""
+    operator = torch.library.custom_op(
+        "tests::tripled", lambda x: x * 3, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    operator.register_fake(torch.empty_like)
+    folder = tempfile.TemporaryDirectory()
+    command = [
+        nvcc(),
+        "-x",
+        "cu",
+        "-c",
+        "-",
+        "-arch=compute_80",
+        "--compress-mode=none",
+        "-Xcompiler=-fPIC",
+        "-o",
+        "shim.o",
+    ]
+    subprocess.run(command, input=SHIM, text=True, check=True, cwd=folder.name)
+    return torch.ops.tests.tripled.default, folder
+
+
+@case
+def with_nvcc_object():
+    operator, folder = tripled()
+    shim = "AOTITorchError aoti_torch_cuda_tripled(AtenTensorHandle, AtenTensorHandle*)"
+    configs = {
+        "aot_inductor.custom_ops_to_c_shims": {operator: [shim]},
+        "aot_inductor.custom_op_libs": [f"m {folder.name}/shim.o"],  # each follows a -l
+    }
+    return Case(Fn(lambda _, x: operator(x + 1)), (torch.randn(8),), configs=configs, device="cuda")
