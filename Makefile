@@ -85,8 +85,10 @@ cudasim: $(READY)  # stand-ins for NVIDIA's libraries: LD_LIBRARY_PATH=build/cud
 packages: build  # the tests' models, exported once
 	@cd tests && PYTHONPATH=$(CURDIR) $(PY) -m support.cases.prepare $(JOBS)
 
+# Some tests export in each run. Where ccache has its folder of compilers, it serves Inductor's too.
 test: build cudasim packages
-	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim $(PY) -m pytest $(PYTEST) $(TESTS)
+	PATH="/usr/lib/ccache:$$PATH" PYTHONDONTWRITEBYTECODE= \
+	  LD_LIBRARY_PATH=$(CURDIR)/build/cudasim $(PY) -m pytest $(PYTEST) $(TESTS)
 
 # The tests of native code, on builds with sanitizers. Python itself is not instrumented, so only the C++ tests can
 # look for leaks and races. CUDA's products are left out: torch aborts under ASan when asked for cuDNN's layouts.
