@@ -1,6 +1,7 @@
 #include "runner/executor.h"
 
 #include "runner/hooks/call.h"
+#include "runner/hooks/transforms.h"
 
 namespace slim::runner {
 namespace {
@@ -145,6 +146,13 @@ void Executor::run(const Site& call, std::span<const int64_t> integers,
     try {
       require(leaves.size() == call.results.size(), "it gave ", leaves.size(), " results where the model expects ",
               call.results.size());
+      if (call.target.starts_with("aten::_fft_") && !assumed_of(call.target, 0).empty()) {
+        Dims dims;
+        for (const Value& dim : items_of(arguments[1])) {
+          dims.push_back(dim.integer);
+        }
+        require_agreed_layout(arguments[0].tensor->tensor, dims, leaves[at].tensor->tensor);
+      }
       assign_handle(handle, as_assumed(leaves[at], at, {&call.results[at]}, arguments));
     } catch (const Error& error) {
       fail(error.kind(), "[", call.target, "] ", error.what());

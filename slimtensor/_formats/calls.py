@@ -131,7 +131,13 @@ def _result(assumed: Assumption | None, symbols: Sequence[str]) -> str:
     )
 
 
-def call_lines(fallbacks: Fallbacks, symbols: Sequence[str]) -> Iterator[str]:
+def call_lines(fallbacks: Fallbacks, symbols: Sequence[str], doubt_ffts: bool = False) -> Iterator[str]:
+    """With doubt_ffts, an FFT with no recorded layout is listed as a shim, which has the runner check its calls."""
+
+    def in_doubt(name: str, buffers: Iterable[str | None]) -> bool:
+        layouts = (fallbacks.assumptions.get(buffer or "") for buffer in buffers)
+        return doubt_ffts and "_fft_" in name and any(each is None or each.shape is None for each in layouts)
+
     for node in fallbacks.nodes:
         if not re.fullmatch(r"[\w:.]+", node.target, re.ASCII):
             raise FormatError(f"its wrapper.json calls {node.target!r}, which is not the name of an operator")
@@ -144,8 +150,10 @@ def call_lines(fallbacks: Fallbacks, symbols: Sequence[str]) -> Iterator[str]:
         yield f"call {node.target} {arguments if arguments.isprintable() else '?'}"
         for buffer in node.results:
             yield "gives nothing" if buffer is None else _result(fallbacks.assumptions.get(buffer), symbols)
+        if in_doubt(node.target, node.results):
+            yield from (f"shim {node.target}", _result(None, symbols))
     for shim, calls in fallbacks.shim_results.items():
-        if (row := operators.named(shim)) and not row.built_in:
+        if (row := operators.named(shim)) and (not row.built_in or any(in_doubt(shim, each) for each in calls)):
             for buffers in calls:
                 yield f"shim {shim}"
                 yield from (_result(fallbacks.assumptions.get(buffer), symbols) for buffer in buffers)

@@ -83,6 +83,21 @@ else:
     assert "cuBLAS" in printed and "[cu13]" in printed
 
 
+@needs_simulator
+def test_the_host_transforms_what_cufft_does_not():
+    code = """
+    from cudasim import control
+    x = np.random.default_rng(0).normal(size=(3, 6)).astype(np.complex64)
+    for shape in np.ndindex(4, 256):  # after so many it makes no more plans
+        st.call_op("aten::_fft_c2c", st.empty((shape[0] + 1, shape[1] + 7), "complex64", "cuda"), [1], 0, True)
+    before = control.calls()
+    found = st.call_op("aten::_fft_c2c", st.asarray(x).to("cuda"), [1], 0, True)
+    np.testing.assert_allclose(found.numpy(), np.fft.fft(x), atol=1e-5)
+    print(found.device, before["cufftExecC2C"], (control.calls() - before)["cufftExecC2C"])
+    """
+    assert run_python(code) == "cuda:0 1024 0"
+
+
 @pytest.mark.skipif(not (ROOT / "cuda/kernels").exists(), reason="a bundle has no sources")
 def test_no_kernel_spills_and_all_are_documented():
     usages = kernel_resources.read(ROOT / "build/native")

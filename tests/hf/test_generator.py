@@ -114,7 +114,7 @@ def test_sampling_follows_the_probabilities_of_the_likeliest_tokens(cut):
 
 def test_only_the_cache_is_state():
     with st.load(chat.on_cpu.path) as model:
-        state = [weight.name for weight, is_state in model._runner.weights() if is_state]
+        state = [weight.name for weight, is_state in model._runner.weights if is_state]
     assert sorted(state) == [f"kv_cache.{name}" for name in ("keys0", "keys1", "length", "values0", "values1")]
 
 

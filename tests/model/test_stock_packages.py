@@ -396,3 +396,15 @@ def test_a_tensor_is_its_number():
     assert range(9)[st.asarray(3)] == 3
     with pytest.raises(st.InputError, match="one element"):
         int(st.asarray(np.frombuffer(b"12", np.uint8)))
+
+
+def test_an_fft_whose_layout_depends_on_the_release_of_torch_is_refused():
+    examples = packaging.unrecorded_transforms()
+    (x,) = examples["agreed"].arrays()
+    for name, model in st.load_all(packaging.unrecorded_transforms.path).items():
+        with model:
+            if name == "agreed":
+                assert_close(model.run([x]), list(examples[name].eager(x)))
+            else:
+                with pytest.raises(st.UnsupportedError, match=r"differs between releases.*torch 2\.13"):
+                    model(x)

@@ -17,6 +17,7 @@
 #include "runner/hooks/poison.h"
 #include "runner/hooks/regions.h"
 #include "runner/hooks/thread_exit.h"
+#include "runner/hooks/transforms.h"
 #include "runner/hooks/traps.h"
 #include "runner/hooks/weight_loader.h"
 #include "slimtensor/shim.h"
@@ -104,6 +105,7 @@ const void* replacement_for(std::string_view name) {
                                               {"_ZSt4cerr", &Call::error_stream()}});
   found = found != nullptr ? found : Modules::replacement_for(name);
   found = found != nullptr ? found : folding_replacement_for(name);
+  found = found != nullptr ? found : transform_replacement_for(name);
   return found != nullptr ? found : WeightLoader::replacement_for(name);
 }
 

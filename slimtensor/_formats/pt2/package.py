@@ -152,11 +152,13 @@ class Package(Models):
                 return self._pickled.take(name, model.specs, given, device, manifest.name)
 
         shims = map(operators.named, set(_SHIM.findall(model.wrapper.body)))
-        if model.nodes or any(row and not row.built_in for row in shims):
+        if model.nodes or any(row and (not row.built_in or "_fft_" in row.name) for row in shims):
             from slimtensor._formats.pt2.fallbacks import read_fallbacks
 
             fallbacks = read_fallbacks(model.wrapper, model.nodes, record.own_symbols(model.record, manifest))
-            manifest = manifest._replace(calls=tuple(call_lines(fallbacks, list(manifest.symbols))))
+            manifest = manifest._replace(
+                calls=tuple(call_lines(fallbacks, list(manifest.symbols), doubt_ffts=model.record is None))
+            )
         library = Library(
             self._entries.range_of(model.library),
             {file: self._entries.range_of(entry) for file, entry in model.files(_KERNEL_FILES).items()},

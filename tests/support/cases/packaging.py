@@ -97,3 +97,15 @@ def spectral():
         )  # fmt: skip
 
     return Case(Fn(forward), (torch.randn(3, 4, 8), torch.tensor([3, 1, 3, 0])))
+
+
+@case
+def unrecorded_transforms():
+    """As from torch 2.12 or earlier."""
+    real, fft = torch.view_as_real, torch.fft
+    forwards = {
+        "agreed": lambda _, x: (real(fft.rfft(x)) + 1, real(fft.fft(fft.rfft2(x), dim=0)) + 1),
+        "real": lambda _, x: real(fft.rfft(x, dim=0)) + 1,
+        "unordered": lambda _, x: fft.irfftn(torch.view_as_complex(x), dim=(1, 0)) + 1,
+    }
+    return {name: Case(Fn(f), (torch.randn(3, 4, 2),), configs={"size_asserts": False}) for name, f in forwards.items()}
