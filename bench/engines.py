@@ -16,9 +16,10 @@ def run(options: Options, report: Report) -> None:
         if not max(errors.values()) <= workload.tolerance:
             sys.exit(f"The results of {workload.name} differ: {errors}")
         gains.append(min(seconds[ONNXRUNTIME], seconds[OPENVINO]) / seconds[OURS])
-        on_libtorch = gain(seconds[LIBTORCH] / seconds[OURS])
-        rows.append([workload.onnx, *map(duration, seconds.values()), on_libtorch, gain(gains[-1])])
-    report.add("engines", markdown(["Model", *runtimes, "Gain on libtorch", "Gain on the faster engine"], rows))
+        rows.append(
+            [workload.onnx, duration(seconds[OURS]), *(gain(seconds[peer] / seconds[OURS]) for peer in runtimes[1:])]
+        )
+    report.add("engines", markdown(["Model", OURS, *(f"Gain on {peer}" for peer in runtimes[1:])], rows))
     if len(gains) == len(MODELS):
         report.at_least("float32 beside the faster engine, geometric mean", 1.15, geometric_mean(gains))
         report.at_least("float32 beside the faster engine, the least", 0.95, min(gains))

@@ -88,6 +88,14 @@ def attentions() -> Iterator[Benchmark]:
     )
 
 
+def experts() -> Iterator[Benchmark]:
+    weights = randn(8, 4096, 2048, dtype=torch.bfloat16).mT
+    for rows in 16, 8192:
+        x, ends = randn(rows, 2048, dtype=torch.bfloat16), torch.arange(1, 9, device="cuda").int() * (rows // 8)
+        ours = shim("cuda__grouped_mm", x, weights, ends, None, None)
+        yield pair(f"grouped product of {rows} rows", ours, torch._grouped_mm, x, weights, ends)
+
+
 def others() -> Iterator[Benchmark]:
     x, out = randn(64, 65536), randn(64, 65536)
     rows, index = (torch.randint(64, shape, device="cuda") for shape in [(64,), (64, 65536)])
@@ -115,4 +123,5 @@ def benchmarks() -> Iterator[Benchmark]:
             for layout in torch.contiguous_format, torch.channels_last:
                 yield from convolutions(dtype, layout)
     yield from attentions()
+    yield from experts()
     yield from others()
