@@ -94,23 +94,35 @@ void softmax_columns(std::byte* scores, int64_t keys, int64_t width, std::byte* 
   constexpr int64_t kRow = int64_t{kVectors} * kVectorBytes;
   Vector<S> highest[kVectors];
   SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) { highest[v] = load<S>(maximum + v * kVectorBytes); }
-  for (int64_t key = 0; key < keys; ++key) {
-    SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
-      highest[v] = larger(highest[v], load<S>(scores + key * kRow + v * kVectorBytes));
+  // Narrow rows are taken several at a time, or the processor would wait on too few chains of operations.
+  constexpr int kKeys = kVectors <= 2 ? 2 : 1;
+  const auto in_steps = [&](const auto& take) __attribute__((always_inline)) {
+    int64_t key = 0;
+    for (; key + kKeys <= keys; key += kKeys) {
+      take.template operator()<kKeys>(scores + key * kRow);
     }
-  }
-  Vector<S> sums[kVectors] = {};
-  for (int64_t key = 0; key < keys; ++key) {
-    Vector<S> weights[kVectors];
+    if (key < keys) {
+      take.template operator()<1>(scores + key * kRow);
+    }
+  };
+  in_steps([&]<int kCount>(const std::byte* rows) __attribute__((always_inline)) {
     SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
-      weights[v] = load<S>(scores + key * kRow + v * kVectorBytes) - shift_for<S>(highest[v]);
+      const std::byte* first = rows + v * kVectorBytes;
+      highest[v] = larger(highest[v], larger(load<S>(first), load<S>(first + (kCount - 1) * kRow)));
+    }
+  });
+  Vector<S> sums[kVectors] = {};
+  in_steps([&]<int kCount>(std::byte* rows) __attribute__((always_inline)) {
+    Vector<S> weights[kCount * kVectors];
+    SLIM_UNROLL for (int64_t i = 0; i < kCount * kVectors; ++i) {
+      weights[i] = load<S>(rows + i * kVectorBytes) - shift_for<S>(highest[i % kVectors]);
     }
     exponentiate<S>(weights);
-    SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
-      write(scores + key * kRow + v * kVectorBytes, weights[v]);
-      sums[v] += weights[v];
+    SLIM_UNROLL for (int64_t i = 0; i < kCount * kVectors; ++i) {
+      write(rows + i * kVectorBytes, weights[i]);
+      sums[i % kVectors] += weights[i];
     }
-  }
+  });
   Vector<S> rescale[kVectors];
   SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
     rescale[v] = load<S>(maximum + v * kVectorBytes) - shift_for<S>(highest[v]);

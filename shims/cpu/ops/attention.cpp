@@ -168,7 +168,8 @@ class Worker {
     maximum_ = scores_ + scores;
     total_ = maximum_ + panel;
     gathered_ = total_ + panel;
-    rows_.resize(by_row ? 0 : std::max(kBlockKeys, depth_));
+    key_rows_.resize(by_row ? 0 : std::min(kBlockKeys, keys_));
+    value_columns_.resize(by_row ? 0 : depth_);
   }
 
   void select_head(int64_t batch, int64_t head) {
@@ -187,6 +188,8 @@ class Worker {
         key_ = widen(key_, 0, keys_, 1, gathered_);
         value_ = widen(value_, 0, keys_, 1, gathered_ + keys_ * depth_);
       }
+      std::ranges::generate(key_rows_, [&, row = 0]() mutable { return key_.row(row++); });
+      std::ranges::generate(value_columns_, [&, column = 0]() mutable { return value_.data + kSize * column++; });
     }
   }
 
@@ -218,13 +221,15 @@ class Worker {
       if (mask_.data != nullptr) {
         sums_.pack(mask_.row(first) + key * kSize, kSize, mask_.stride, keys, count, bytes(scores_));
       }
-      multiply({key_.row(key), key_.stride}, kSize, keys, depth_, queries_, width, scores_, mask_.data != nullptr);
+      multiply(key_rows_, key * key_.stride, kSize, keys, depth_, queries_, width, scores_, mask_.data != nullptr,
+               value_.row(key));
       for (int64_t later = std::max(key, first + 1); p_.causal && later < key + keys; ++later) {
         std::fill_n(scores_ + (later - key) * width, later - first, kMasked);
       }
       sums_.softmax_columns(bytes(scores_), keys, width, bytes(maximum_), bytes(total_), bytes(partial_),
                             key > run.begin ? depth_ : 0);
-      multiply({value_.row(key), kSize}, value_.stride, depth_, keys, scores_, width, partial_, key > run.begin);
+      multiply(value_columns_, key * value_.stride, value_.stride, depth_, keys, scores_, width, partial_,
+               key > run.begin, key_.row(key + keys < visible ? key + keys : run.begin));
     }
 
     conclude(first, count);
@@ -246,7 +251,11 @@ class Worker {
   static std::byte* bytes(S* values) { return reinterpret_cast<std::byte*>(values); }
 
   Matrix widen(Matrix from, int64_t first, int64_t count, double factor, S* to) const {
+    constexpr int64_t kAhead = 8;
     for (int64_t i = 0; i < count; ++i) {
+      for (int64_t at = 0; i + kAhead < count && at < depth_ * elements_.item_size; at += kCacheLine) {
+        __builtin_prefetch(from.row(first + i + kAhead) + at);
+      }
       elements_.widen(from.row(first + i), depth_, factor, bytes(to + i * depth_));
     }
     return {bytes(to), depth_ * kSize};
@@ -265,13 +274,14 @@ class Worker {
     }
   }
 
-  // c[rows, width] = a[rows, steps] × b[steps, width], plus c if `add`.
-  void multiply(Matrix a, int64_t a_step, int64_t rows, int64_t steps, S* b, int64_t width, S* c, bool add) {
-    for (int64_t i = 0; i < rows; ++i) {
-      rows_[i] = a.row(i);
-    }
-    const int64_t start = 0;
+  // c[rows, width] = a[rows, steps] × b[steps, width], plus c if `add`. Each row begins `start` bytes after its
+  // address. Meanwhile it fetches the gathered block at `next`,
+  // since long keys and values do not stay in the level 2 cache.
+  void multiply(std::span<const std::byte* const> a, int64_t start, int64_t a_step, int64_t rows, int64_t steps, S* b,
+                int64_t width, S* c, bool add, const std::byte* next) {
+    const int64_t half = gather_ ? kBlockKeys * depth_ * kSize / 2 : 0;
     const int64_t stride = width * kSize;
+    const int64_t step = gather_ ? kTileRows * kSize / 2 : 0;
     constexpr int64_t kPieceRows = int64_t{2} * kTileRows;
     constexpr int64_t kBytesPerStep = 64;
     for (int64_t row = 0, piece = 0; row < rows; row += piece) {
@@ -279,8 +289,8 @@ class Worker {
       lookahead_.fetch(steps * kBytesPerStep * piece / kPieceRows);
       std::byte* to = bytes(c + row * width);
       run_tiles(sums_,
-                {&rows_[row], &start, 1, steps, a_step, bytes(b), to, stride, add ? to : nullptr, stride, bytes(b), 0,
-                 0, false},
+                {&a[row], &start, 1, steps, a_step, bytes(b), to, stride, add ? to : nullptr, stride,
+                 next + row / kTileRows * steps * step, step, half, false},
                 piece, width);
     }
   }
@@ -304,7 +314,7 @@ class Worker {
   Matrix query_, key_, value_, mask_, out_, logsumexp_;
   StorageRef buffer_;
   S *queries_, *partial_, *spare_, *scores_, *maximum_, *total_, *gathered_;
-  std::vector<const std::byte*> rows_;
+  std::vector<const std::byte*> key_rows_, value_columns_;  // of the first block
 };
 
 template <class S>
