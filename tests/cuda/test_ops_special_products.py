@@ -156,6 +156,18 @@ def test_scales_of_rows_are_cublaslts_on_hopper():
     assert_rounded_from(result, a.double() @ a.double().flip(0).T * scales * (scales.T + 1), 32)
 
 
+@both_devices
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_sums_of_nothing_are_zeros(on, dtype):
+    x, ends = torch.ones(5, 0, dtype=dtype), torch.tensor([2, 5]).int()
+    for name, *args in [
+        ("_weight_int8pack_mm", x, torch.ones(8, 0, dtype=torch.int8), torch.ones(8, dtype=dtype)),
+        ("_grouped_mm", x, x.new_ones(2, 0, 8), ends, None, None),
+        ("_grouped_mm", x.new_ones(5, 8), x.new_ones(0, 8, 8), ends[:0], None, None),
+    ]:
+        assert torch.equal(call_on(on, name, *args), x.new_zeros(5, 8))
+
+
 def test_bad_groups():
     a, b = torch.ones(4, 8), torch.ones(2, 8, 8)
     for ends, cause in ([3, 2], "must rise"), ([2, 5], "at most 4"), ([4], "in 1 groups"), (None, "offsets are needed"):

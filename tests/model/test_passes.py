@@ -29,6 +29,7 @@ def norm():
 def optimized(forward, x):
     """Each oneDNN operator's activation, whether a weight is scaled, and whether arithmetic is left after them."""
     members = {"conv": nn.Conv2d(4, 8, 3), "norm": norm(), "linear": nn.Linear(8, 8), "gray": nn.Conv2d(1, 8, 3)}
+    members["line"] = nn.Conv1d(3, 5, 3, stride=2, padding=1)
     module = Fn(forward, **members, each=torch.rand(8, 1, 1) + 1, row=torch.rand(4))
     with torch.no_grad():
         traced = torch.export.export(module, (x,)).run_decompositions(select_decomp_table()).module(check_guards=False)
@@ -71,6 +72,7 @@ def test_convolutions_and_batch_norms(forward, expected):
 def test_activations(activation, name):
     assert optimized(lambda s, x: activation(s.conv(x)), IMAGE)[0] == [name or "none"]
     assert optimized(lambda s, x: activation(s.linear(x)), ROWS)[0] == [name] * bool(name)
+    assert optimized(lambda s, x: activation(s.line(x)), ROWS)[0] == [name] * bool(name)
 
 
 def test_a_linear_layer_stays_where_generated_code_goes_on_with_its_activation():
@@ -86,6 +88,14 @@ def test_a_package_has_them_all_and_runs_on_libtorch_too():
     with torch.no_grad():
         theirs = to_numpy(torch._inductor.aoti_load_package(str(recorded.fused.path))(*example.args))
     assert_close(theirs, example.eager(*example.arrays()), 1e-3)
+
+
+def test_views_with_dimensions_of_size_1_keep_their_layout_here_and_on_libtorch():
+    example, path = recorded.viewed_images(), recorded.viewed_images.path
+    with torch.no_grad(), st.load(path) as model:
+        expected = example.eager(*example.arrays())
+        assert_close(model(*example.arrays()), expected)
+        assert_close(to_numpy(torch._inductor.aoti_load_package(str(path))(*example.args)), expected)
 
 
 def test_folded_weights_are_packed_once_for_a_model_and_its_clones():

@@ -29,9 +29,8 @@ SLIM_HOST_DEVICE SoFar<T> joined_runs(Running running, SoFar<T> first, SoFar<T> 
   }
   if constexpr (!kIsComplex<T>) {
     if (running != Running::Product) {
-      return y != y || (running == Running::Largest ? y >= x : y <= x)
-                 ? then
-                 : first;  // NOLINT(misc-redundant-expression): NaN
+      const bool wins = y != y || (running == Running::Largest ? y >= x : y <= x);  // NOLINT(misc-redundant-*): NaN
+      return wins ? then : first;
     }
   }
   return {Multiply()(x, y), 0};

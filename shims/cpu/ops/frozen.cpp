@@ -19,13 +19,20 @@ SlimTensor residual_for(const PostOps& post, const Dims& sizes, DType dtype) {
   return post.residual != nullptr ? expand(to(*post.residual, dtype, kCpu), sizes) : SlimTensor();
 }
 
+// As Inductor sees it, which overlooks the strides of dimensions of size 1. libtorch does not, and then writes a layout
+// that the compiled code misreads.
+bool has_channels_innermost(const SlimTensor& input) {
+  return input.dim() == 4 && input.size(1) > 1 && input.stride(1) == 1 && input.size(2) * input.size(3) > 1 &&
+         (input.size(2) == 1 || input.size(3) == 1 || input.stride(2) > input.stride(3));
+}
+
 ops::Convolution check(const FusedConvolution& args, const SlimTensor& weight, std::optional<IntSpan> output_padding) {
   check_dtype(args.input);
   const Dims none{0};
   ops::Convolution op = ops::check_convolution(args.input, weight, args.bias, args.stride, args.padding, args.dilation,
                                                output_padding.has_value(), output_padding.value_or(none), args.groups);
-  const bool channels_last =
-      is_blocked(args.weight) || ops::looks_channels_last(args.input) || ops::looks_channels_last(weight);
+  const bool channels_last = is_blocked(args.weight) || ops::looks_channels_last(args.input) ||
+                             has_channels_innermost(args.input) || ops::looks_channels_last(weight);
   op.out_strides = channels_last ? channels_last_strides(op.out_sizes) : contiguous_strides(op.out_sizes);
   return op;
 }

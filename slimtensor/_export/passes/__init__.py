@@ -11,7 +11,7 @@ from torch._inductor.fx_utils import FakeTensorUpdater
 
 from slimtensor._export.passes.activations import fuse_activations
 from slimtensor._export.passes.batch_norm import fold_batch_norms
-from slimtensor._export.passes.convolutions import replace_convolutions
+from slimtensor._export.passes.convolutions import lift_sequences, replace_convolutions
 from slimtensor._export.passes.linear import replace_linear_layers
 
 
@@ -22,6 +22,7 @@ def optimize_graph(graph: Any) -> bool:
         return False
     takes_module = "gm" in inspect.signature(FakeTensorUpdater).parameters
     updater = FakeTensorUpdater(graph.owning_module if takes_module else graph)
+    lift_sequences(graph)
     replace_convolutions(graph)
     scales_weights = fold_batch_norms(graph)
     replace_linear_layers(graph)

@@ -131,3 +131,17 @@ def int4():
     return Case(
         Fn(forward, w=codes, scales=scales), (torch.randn(4, 64) / 8,), record={"inductor_configs": {"freezing": True}}
     )
+
+
+@case
+def viewed_images():
+    """Convolutions of views that have dimensions of size 1, and of sequences."""
+
+    def forward(s, x):
+        tokens = s.linear(x)
+        images = tokens.mT.unsqueeze(3), tokens[0].view(2, 3, 20).permute(2, 0, 1)[None], (tokens.mT + 1).unsqueeze(2)
+        return *(s.conv(image) * 2 for image in images), s.lines(tokens.mT) * 2
+
+    lines = nn.Sequential(nn.Conv1d(20, 16, 3, padding=1), nn.GELU(), nn.Conv1d(16, 16, 3, 2, 1), nn.ReLU())
+    model = Fn(forward, linear=nn.Linear(20, 20), conv=nn.Conv2d(20, 8, 3, padding=1), lines=lines)
+    return Case(model, (torch.randn(1, 6, 20),), record={})
