@@ -155,7 +155,7 @@ void ImplicitGemm::arrange() {
 void ImplicitGemm::run(const Operation& operation) const {
   const Arithmetic arithmetic = arithmetic_of(a.dtype(), b.dtype(), tf32, operation.device());
   const auto in_chunks = [](const SlimTensor& factor) {
-    return is_in_runs(factor, kChannels, kChunk / factor.item_size());
+    return factor.numel() == 0 || is_in_runs(factor, kChannels, kChunk / factor.item_size());
   };
   const bool across = reads_across(*this, arithmetic);
   const bool narrow = is_plain(arithmetic) || has_ragged_sum(*this) || !in_chunks(a) || !(across || in_chunks(b));
