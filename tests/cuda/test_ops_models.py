@@ -53,7 +53,7 @@ def test_a_package_of_pooled_complex_and_quantized_layers(cuda_graphs):
 @needs_cuda
 @pytest.mark.skipif(torch.__version__ < "2.14", reason="it is exported with the layers above")
 def test_a_package_with_an_object_from_nvcc():
-    (x,) = cuda_ops.with_nvcc_object().arrays()
+    x = torch.arange(8.0).numpy()
     for _ in range(2):  # its kernels are registered at each load
         with st.load(cuda_ops.with_nvcc_object.path) as model:
             assert_close(model(x), (x + 1) * 3)
