@@ -41,6 +41,20 @@ void running_sums(const ops::Scan& op, T* data) {
   });
 }
 
+// The positions of the elements that are not zero, counted in row-major order.
+SlimTensor flat_nonzero(const SlimTensor& input) {
+  const SlimTensor mask = contiguous_as(input, DType::Bool);
+  const std::span flags(mask.data<uint8_t>(), mask.numel());
+  const int64_t count = mask.numel() - std::ranges::count(flags, 0);
+  SlimTensor positions = empty({count}, DType::Int64);
+  auto* out = positions.data<int64_t>();
+  for (int64_t i = 0, found = 0; found < count; ++i) {
+    out[found] = i;
+    found += flags[i] != 0 ? 1 : 0;
+  }
+  return positions;
+}
+
 }  // namespace
 
 SlimTensor cumsum(const ops::Scan& op) {
@@ -74,19 +88,6 @@ void scan_in_place(const ops::Scan& op, ops::Running running, const SlimTensor& 
       }
     });
   });
-}
-
-SlimTensor flat_nonzero(const SlimTensor& input) {
-  const SlimTensor mask = contiguous_as(input, DType::Bool);
-  const std::span flags(mask.data<uint8_t>(), mask.numel());
-  const int64_t count = mask.numel() - std::ranges::count(flags, 0);
-  SlimTensor positions = empty({count}, DType::Int64);
-  auto* out = positions.data<int64_t>();
-  for (int64_t i = 0, found = 0; found < count; ++i) {
-    out[found] = i;
-    found += flags[i] != 0 ? 1 : 0;
-  }
-  return positions;
 }
 
 SlimTensor nonzero(const SlimTensor& input) {

@@ -10,8 +10,7 @@ SlimTensor cumsum(const ops::Scan& op);
 // Of contiguous int64, float64 or complex128 with elements. `indices` gets the positions of extremes, if it is defined.
 void scan_in_place(const ops::Scan& op, ops::Running running, const SlimTensor& values, const SlimTensor& indices);
 
-// The positions of the elements that are not zero: counted in row-major order, or as a row of indices for each.
-SlimTensor flat_nonzero(const SlimTensor& input);
+// The positions of the elements that are not zero, as a row of indices for each.
 SlimTensor nonzero(const SlimTensor& input);
 // The first `size` rows of nonzero(), filled up with `fill`. Contiguous.
 SlimTensor nonzero_static(const SlimTensor& input, int64_t size, int64_t fill);
