@@ -34,10 +34,12 @@ void mark_scaled(const SlimTensor& dense, SlimTensor scales);
 
 inline bool is_blocked(const SlimTensor& tensor) { return tensor.storage()->blocked_layout() != nullptr; }
 
-// Whether readable() of a part of it costs only that part.
-inline bool reads_in_parts(const SlimTensor& tensor) {
-  return !is_blocked(tensor) || tensor.storage()->blocked_layout()->scales.defined();
+inline bool is_scaled(const SlimTensor& tensor) {
+  return is_blocked(tensor) && tensor.storage()->blocked_layout()->scales.defined();
 }
+
+// Whether readable() of a part of it costs only that part.
+inline bool reads_in_parts(const SlimTensor& tensor) { return !is_blocked(tensor) || is_scaled(tensor); }
 
 // The tensor itself, or if it is blocked, the same view of a decoded copy.
 SlimTensor readable(const SlimTensor& tensor);

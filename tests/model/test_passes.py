@@ -105,3 +105,17 @@ def test_folded_weights_are_packed_once_for_a_model_and_its_clones():
         held = st.memory_stats().allocated_bytes
         clone(*arrays), clone(*arrays)
         assert st.memory_stats().allocated_bytes == held
+
+
+def test_generated_code_does_not_write_over_a_folded_weight():
+    example, path = recorded.reused_products(), recorded.reused_products.path
+    with zipfile.ZipFile(path) as package:
+        code = package.read(next(name for name in package.namelist() if name.endswith("wrapper.cpp"))).decode()
+    products = re.findall(r"aoti_torch_cpu_mul_Tensor\(.*&(\w+)_handle", code)
+    assert any(re.search(rf"\b{name}\b.*// reuse", code) for name in products)
+    arrays, weights = example.arrays(), to_numpy(dict(example.module.named_parameters()))
+    with st.load(path) as model:
+        for _ in range(2):
+            assert_close(model(*arrays), example.eager(*arrays))
+            assert_close({name: model.weights[name] for name in weights}, weights, 0)
+            model.update_weights({"head.bias": weights["head.bias"]})

@@ -1,10 +1,12 @@
 #include "runner/hooks/folding.h"
 
+#include <tuple>
+
 #include "core/blocked.h"
 #include "core/handle.h"
 #include "core/packed.h"
 #include "runner/hooks/call.h"
-#include "runner/loader/imports.h"
+#include "slimtensor/ops.h"
 #include "slimtensor/shim.h"
 
 namespace slim::runner {
@@ -39,27 +41,53 @@ bool scales_channels(const SlimTensor& weight, const SlimTensor& scales) {
 
 // The product is worked out only when the convolution packs it, so the weight is held once.
 AOTITorchError multiply(AtenTensorHandle weight, AtenTensorHandle scales, AtenTensorHandle* result) {
-  constexpr const char* kShim = "aoti_torch_cpu_mul_Tensor";
   const Call* call = Call::current();
   if (call == nullptr || !call->context().code->scales_weights || !scales_channels(weight->tensor, scales->tensor)) {
-    static auto* const plain = reinterpret_cast<decltype(&multiply)>(own_symbol(kShim));
-    return plain(weight, scales, result);
+    return aoti_torch_cpu_mul_Tensor(weight, scales, result);
   }
   try {
     *result = new_handle(copies_of(weight->tensor).scaled(weight->tensor, scales->tensor));
     return AOTI_TORCH_SUCCESS;
   } catch (...) {
-    record_current_exception(kShim);
+    record_current_exception("aoti_torch_cpu_mul_Tensor");
     return AOTI_TORCH_FAILURE;
   }
 }
 
+// Generated code takes that product for a temporary, and may write another over it once its convolution has run. As it
+// lies on the weight's own memory, the convolution takes it out of the handle, and leaves fresh memory in its place.
+template <auto kShim, size_t kWeight, class... Args>
+AOTITorchError convolve(Args... args) {
+  AtenTensorHandle& weight = std::get<kWeight>(std::tie(args...));
+  if (!is_scaled(weight->tensor)) {
+    return kShim(args...);
+  }
+  AtenTensorOpaque product{weight->tensor};
+  try {
+    assign_handle(weight, empty_strided(product.tensor.sizes(), product.tensor.strides(), DType::Float32, kCpu));
+  } catch (...) {
+    record_current_exception("a convolution with a folded batch norm");
+    return AOTI_TORCH_FAILURE;
+  }
+  weight = &product;
+  return kShim(args...);
+}
+
+template <auto kShim, size_t kWeight>
+constexpr decltype(kShim) kConvolve = convolve<kShim, kWeight>;
+
 }  // namespace
 
 const void* folding_replacement_for(std::string_view name) {
-  return find_replacement(
-      name,
-      {{"aoti_torch_empty_strided", make}, {"aoti_torch_clone", make_clone}, {"aoti_torch_cpu_mul_Tensor", multiply}});
+  return find_replacement(name, {{"aoti_torch_empty_strided", make},
+                                 {"aoti_torch_clone", make_clone},
+                                 {"aoti_torch_cpu_mul_Tensor", multiply},
+                                 {"aoti_torch_cpu_mkldnn__convolution_pointwise",
+                                  kConvolve<aoti_torch_cpu_mkldnn__convolution_pointwise, 1>},
+                                 {"aoti_torch_cpu_mkldnn__convolution_pointwise_binary",
+                                  kConvolve<aoti_torch_cpu_mkldnn__convolution_pointwise_binary, 2>},
+                                 {"aoti_torch_cpu_mkldnn__convolution_pointwise_binary_",
+                                  kConvolve<aoti_torch_cpu_mkldnn__convolution_pointwise_binary_, 2>}});
 }
 
 }  // namespace slim::runner

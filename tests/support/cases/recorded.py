@@ -80,6 +80,25 @@ def fused():
 
 
 @case
+def reused_products():
+    """Later buffers have as many elements as the folded weights before them, so Inductor reuses those: for a kernel's
+    result, for a shim's, and for an output. One layer serves twice, and one adds a residual."""
+
+    def unit(inputs, outputs):
+        made = nn.Sequential(nn.Conv2d(inputs, outputs, 1), nn.BatchNorm2d(outputs))
+        made[1].running_var.uniform_(0.5, 1.5)
+        return made
+
+    def forward(s, x):
+        y = s.first(s.first(x).relu()).relu()
+        y = nn.functional.normalize(s.narrow(s.second(y) + x), dim=1)
+        return y, s.head(y.mean((2, 3))), s.wide(y).amax(1).reshape(-1)[: 16 * 24] * 2
+
+    members = {"first": unit(32, 32), "second": unit(32, 32), "narrow": unit(32, 16), "wide": unit(16, 24)}
+    return Case(Fn(forward, **members, head=nn.Linear(16, 16 * 32)), (torch.randn(1, 32, 32, 32),), record={})
+
+
+@case
 def awkward():
     """Right, though it samples, has ties and signs, ties its sizes by a guard, and has a sliced example."""
 
