@@ -1,11 +1,13 @@
-"""`python -m bench.conversions FOLDER/FILE` makes a peer's quantized model: NAME.int8.onnx, or smollm2.TYPE.gguf."""
+"""`python -m bench.conversions FOLDER/FILE` makes a peer's quantized model: NAME.int8.onnx, NAME.int8.xml or
+smollm2.TYPE.gguf."""
 
 import ctypes
 import sys
 import tempfile
 from pathlib import Path
 
-from bench.packages import SMOLLM2, exported
+from bench.harness import inputs_of
+from bench.packages import EXPORTED_MODELS, SMOLLM2, exported
 
 
 def quantize_onnx(name: str, target: Path) -> None:
@@ -16,6 +18,19 @@ def quantize_onnx(name: str, target: Path) -> None:
     model = onnx.load(exported(f"{name}.onnx"))
     del model.graph.value_info[:]  # which would contradict the weights that it transposes
     quantize_dynamic(model, target, op_types_to_quantize=["MatMul", "Gemm"])
+
+
+def quantize_openvino(name: str, target: Path) -> None:
+    """With NNCF, calibrated on the example. The weights go into a second file, beside the target."""
+    import nncf
+    import openvino
+
+    model = openvino.Core().read_model(exported(f"{name}.onnx"))
+    attends = any(node.get_type_name() == "Softmax" for node in model.get_ops())
+    inputs = inputs_of(next(workload for workload in EXPORTED_MODELS if workload.onnx == name))
+    examples = nncf.Dataset([{port.any_name: array for port, array in zip(model.inputs, inputs, strict=True)}])
+    kind = nncf.ModelType.TRANSFORMER if attends else None
+    openvino.save_model(nncf.quantize(model, examples, model_type=kind, subset_size=1), target, compress_to_fp16=False)
 
 
 def write_gguf(target: Path) -> None:
@@ -64,6 +79,9 @@ def convert(target: Path) -> None:
         partial = Path(folder, target.name)
         if suffix == "onnx":
             quantize_onnx(name, partial)
+        elif suffix == "xml":
+            quantize_openvino(name, partial)
+            partial.with_suffix(".bin").rename(target.with_suffix(".bin"))
         elif kind == "F32":
             write_gguf(partial)
         else:

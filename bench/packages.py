@@ -41,6 +41,8 @@ EXPORTED_MODELS = [
         "vit",
         "mobilenet_v2",
         "detector",
+        "resnet18",
+        "distilbert",
     ]
 ]
 LARGE_BATCH = Workload("minilm_32x128", "minilm", "minilm", tokens=(32, 128))

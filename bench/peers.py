@@ -36,9 +36,10 @@ def _onnxruntime(ort: Any, path: str, inputs: list[Array], public: bool) -> Run:
     return lambda: session.run(None, feed)
 
 
-def _openvino(ov: Any, path: str, inputs: list[Array], public: bool) -> Run:
-    threads = int(os.environ["OMP_NUM_THREADS"])
-    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+def _openvino(ov: Any, path: str, inputs: list[Array], public: bool, exact: bool = False) -> Run:
+    """Unless it is to be exact, it picks the precision of its float layers itself."""
+    options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": int(os.environ["OMP_NUM_THREADS"])}
+    options |= {"INFERENCE_PRECISION_HINT": "f32"} if exact else {}
     request = ov.Core().compile_model(path, "CPU", options).create_infer_request()
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
@@ -87,7 +88,7 @@ class Peer(NamedTuple):
 
 
 OURS, LIBTORCH, ONNXRUNTIME, OPENVINO = "slimtensor", "libtorch", "onnxruntime", "OpenVINO"
-DYNAMIC = "onnxruntime int8"
+DYNAMIC, OPENVINO_DEFAULT, NNCF = "onnxruntime int8", "OpenVINO's default", "OpenVINO int8"
 LLAMA_CPP = {"int8": "llama.cpp Q8_0", "int4": "llama.cpp Q4_0"}
 PRECISIONS = ["bfloat16", "int8", "int4"]  # each names slimtensor at that precision
 CHAT = {name: f"slimtensor {name}" for name in ["float32", *PRECISIONS]}
@@ -95,7 +96,9 @@ RUNTIMES = {
     OURS: Peer("slimtensor", "{package}.pt2", _slimtensor),
     LIBTORCH: Peer("torch", "{stock}.pt2", _libtorch),
     ONNXRUNTIME: Peer("onnxruntime", "{onnx}.onnx", _onnxruntime),
-    OPENVINO: Peer("openvino", "{onnx}.onnx", _openvino),
+    OPENVINO: Peer("openvino", "{onnx}.onnx", functools.partial(_openvino, exact=True)),
+    OPENVINO_DEFAULT: Peer("openvino", "{onnx}.onnx", _openvino),
+    NNCF: Peer("openvino", "{onnx}.int8.xml", _openvino),
     DYNAMIC: Peer("onnxruntime", "{onnx}.int8.onnx", _onnxruntime),
     **{name: Peer("llama_cpp", f"smollm2.{name[-4:]}.gguf", _llama_cpp) for name in LLAMA_CPP.values()},
     **{

@@ -88,7 +88,7 @@ def whisper_tiny_encoder() -> Case:
 
 
 def bert_base() -> Case:
-    """The models from here to the detector have random weights, which the time does not depend on."""
+    """The models from here to resnet18 have random weights, which the time does not depend on."""
     model = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
     mask = torch.ones(2, 128, dtype=torch.int64)
     return Case(Call(model, ["input_ids", "attention_mask"], "last_hidden_state"), (tokens(2, 128), mask))
@@ -116,6 +116,15 @@ def mobilenet_v2() -> Case:
 
 def detector() -> Case:
     return _calibrated(Detector(), torch.randn(1, 3, 640, 640))
+
+
+def resnet18() -> Case:
+    return _calibrated(torchvision.models.resnet18(), torch.randn(4, 3, 160, 160))
+
+
+def distilbert() -> Case:
+    model, mask = pretrained("AutoModel", "distilbert/distilbert-base-uncased"), torch.ones(1, 384, dtype=torch.int64)
+    return Case(Call(model, ["input_ids", "attention_mask"], "last_hidden_state"), (tokens(1, 384), mask))
 
 
 def smollm2_static_cache() -> Case:

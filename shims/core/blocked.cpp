@@ -206,10 +206,22 @@ void mark_blocked(const SlimTensor& dense) {
   attach(*dense.storage(), {dense.dtype(), all, all, {0}, {0}, all, {1}, dense.span_bytes()}, false);
 }
 
-void mark_scaled(const SlimTensor& dense, SlimTensor scales) {
+void mark_scaled(const SlimTensor& dense, const SlimTensor& weight, SlimTensor scales) {
   BlockedLayout layout{};
   layout.scales = std::move(scales);
+  layout.unscaled_copies = &copies_of(weight);
+  layout.unscaled_offset = weight.storage_offset();
   attach(*dense.storage(), layout, copies_of(dense).file_backed());
+}
+
+std::pair<SlimTensor, PackedCopies&> unscaled(const SlimTensor& constant) {
+  if (!is_scaled(constant)) {
+    return {constant, copies_of(constant)};
+  }
+  const BlockedLayout& layout = *constant.storage()->blocked_layout();
+  return {from_blob(constant.storage()->data() - layout.unscaled_offset * constant.item_size(), constant.sizes(),
+                    constant.strides(), layout.unscaled_offset + constant.storage_offset(), constant.dtype(), kCpu),
+          *layout.unscaled_copies};
 }
 
 SlimTensor readable(const SlimTensor& tensor) {

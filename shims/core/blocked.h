@@ -17,6 +17,8 @@ struct BlockedLayout {
   Dims part_dims, part_sizes, part_strides;
   size_t nbytes;
   SlimTensor scales = {};  // if it is defined, the bytes are dense floats, and each equal part has one of these factors
+  PackedCopies* unscaled_copies = nullptr;  // then those of the weight whose bytes they are,
+  int64_t unscaled_offset = 0;              // and its storage offset
 };
 
 // A non-owning tensor over `data`, which oneDNN's serialized memory `descriptor` describes. Refuses a descriptor that
@@ -30,13 +32,17 @@ void adopt_blocked_layout(Storage& storage, const Storage& like, bool file_backe
 void mark_blocked(const SlimTensor& dense);
 
 // The same, and it then stands for its values times `scales`, one for each slice of its outermost dimension.
-void mark_scaled(const SlimTensor& dense, SlimTensor scales);
+// It lies on the memory of the constant `weight`, and must not outlive that.
+void mark_scaled(const SlimTensor& dense, const SlimTensor& weight, SlimTensor scales);
 
 inline bool is_blocked(const SlimTensor& tensor) { return tensor.storage()->blocked_layout() != nullptr; }
 
 inline bool is_scaled(const SlimTensor& tensor) {
   return is_blocked(tensor) && tensor.storage()->blocked_layout()->scales.defined();
 }
+
+// The same view of a constant before any scales, and the copies that are kept of that.
+std::pair<SlimTensor, PackedCopies&> unscaled(const SlimTensor& constant);
 
 // Whether readable() of a part of it costs only that part.
 inline bool reads_in_parts(const SlimTensor& tensor) { return !is_blocked(tensor) || is_scaled(tensor); }

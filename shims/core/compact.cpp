@@ -1,6 +1,7 @@
 #include "core/compact.h"
 
 #include <array>
+#include <numeric>
 
 #include "core/views.h"
 
@@ -8,16 +9,52 @@ namespace slim {
 namespace {
 
 constexpr std::array<std::string_view, 4> kNames{"as exported", "bfloat16", "int8", "int4"};
+constexpr int64_t kLeastChannels = 16;  // of filters in int8. With fewer they are bfloat16 at most
 
-// The value at row k of a block, for the column whose bytes start at `group`, and before its scale.
-float value_in(CompactFormat format, const std::byte* group, int64_t k) {
-  if (format == CompactFormat::BFloat16) {
+// The value at row k of a column, whose bytes start at `panel` + 4 * j.
+float value_in(const CompactWeight& weight, const std::byte* panel, int64_t j, int64_t k) {
+  const std::byte* block = panel + weight.head_bytes() + k / kBlockDepth * weight.block_bytes();
+  const std::byte* group = block + 4 * j;
+  k %= kBlockDepth;
+  if (weight.format == CompactFormat::BFloat16) {
     return static_cast<float>(*reinterpret_cast<const BFloat16*>(group + k / 2 * kBlockGroupBytes + k % 2 * 2));
   }
-  return static_cast<float>(
-      format == CompactFormat::Int8
-          ? static_cast<int>(group[k / 4 * kBlockGroupBytes + k % 4]) - 128
-          : (static_cast<int>(group[k % 16 / 4 * kBlockGroupBytes + k % 4]) >> (k / 16 * 4) & 15) - 8);
+  if (weight.head_bytes() > 0) {
+    return static_cast<float>(static_cast<int8_t>(group[k / 4 * kBlockGroupBytes + k % 4])) *
+           reinterpret_cast<const float*>(panel)[j];
+  }
+  const int code = weight.format == CompactFormat::Int8Blocks
+                       ? static_cast<int>(group[k / 4 * kBlockGroupBytes + k % 4]) - 128
+                       : (static_cast<int>(group[k % 16 / 4 * kBlockGroupBytes + k % 4]) >> (k / 16 * 4) & 15) - 8;
+  return static_cast<float>(code) *
+         static_cast<float>(reinterpret_cast<const BFloat16*>(block + weight.block_bytes())[j - kBlockColumns]);
+}
+
+// Applies the rotation's transpose.
+void rotate_back(std::span<float> column) {
+  const size_t runs = column.size() / kRotated;
+  const size_t group = *std::ranges::find_if(kRotationGroups, [&](size_t size) { return runs % size == 0; });
+  const size_t twos = group & -group;
+  std::ranges::for_each(column, [](float& value) { value *= kRotationShrink; });
+  for (size_t apart = twos * kRotated; apart < group * kRotated; apart *= 3) {
+    for (size_t k = 0; k < column.size(); k += (k + 1) % apart == 0 ? 2 * apart + 1 : 1) {
+      const float shift = (column[k] + column[k + apart] + column[k + 2 * apart]) * (2.F / 3);
+      for (size_t i = 0; i < 3; ++i) {
+        column[k + i * apart] -= shift;
+      }
+    }
+  }
+  for (size_t apart = 1; apart < twos * kRotated; apart *= 2) {
+    for (size_t k = 0; k < column.size(); k = (k + 1 + apart) & ~apart) {
+      const float first = column[k];
+      column[k] = first + column[k + apart];
+      column[k + apart] = first - column[k + apart];
+    }
+  }
+  for (size_t k = 0; k < column.size(); ++k) {
+    const bool negated = ((kRotationSigns >> k % kRotated & 1) != 0) != (k / kRotated % twos % 4 == 3);
+    column[k] = negated ? -column[k] : column[k];
+  }
 }
 
 }  // namespace
@@ -37,33 +74,77 @@ bool is_compacted(const SlimTensor& weight) {
          (weight.dtype() == DType::Float32 || (half && precision != Precision::BFloat16));
 }
 
-CompactWeight compact_form(const SlimTensor& weight) {
+SlimTensor as_filters(const SlimTensor& weight) {
+  Dims sizes{weight.size(0), 1, 1, 1, weight.size(1)};
+  Dims strides{weight.stride(0), 0, 0, 0, weight.stride(1)};
+  for (int64_t back = 1; back <= weight.dim() - 2; ++back) {
+    sizes[4 - back] = weight.size(-back);
+    strides[4 - back] = weight.size(-back) > 1 ? weight.stride(-back) : 0;
+  }
+  return reinterpret(weight, sizes, strides, 0);
+}
+
+// Depthwise filters, which have one channel, are small. So are those of a last layer that gives few, and of a stem with
+// a small window, which lose the most by rounding: int8 leaves them be.
+bool compacts_filters(Precision precision, IntSpan sizes) {
+  constexpr int64_t kLongFilter = 64;
+  const int64_t length = std::reduce(sizes.begin() + 1, sizes.end(), int64_t{1}, std::multiplies());
+  const bool large = sizes[0] >= kLeastChannels && (sizes[1] >= kLeastChannels || length >= kLongFilter);
+  return sizes[0] > 0 && length > 0 && sizes[1] > 1 &&
+         (precision == Precision::BFloat16 || (precision != Precision::Exported && large));
+}
+
+CompactWeight compact_form(const SlimTensor& weight, Precision precision, bool in_blocks) {
+  constexpr int64_t kMostExactDepth = 1 << 16;  // at which no sum of products of bytes overflows
+  if (weight.dim() > 2) {
+    const int64_t lines = weight.size(1) * weight.size(2);
+    const int64_t line = weight.size(3) * weight.size(4);
+    const int64_t depth = lines * round_up<int64_t>(line, 4);
+    const bool bytes = precision != Precision::BFloat16 && weight.size(4) >= kLeastChannels &&
+                       weight.size(4) % 2 == 0 && depth <= kMostExactDepth;
+    return bytes ? CompactWeight{CompactFormat::Int8, depth, weight.size(0)}
+                 : CompactWeight{CompactFormat::BFloat16, lines * round_up<int64_t>(line, 2), weight.size(0)};
+  }
   // A layer that scores a whole vocabulary has no later one to average its errors out, so it keeps 8 bits.
   constexpr int64_t kLeastVocabulary = 16384;
   const bool scores = weight.size(1) >= std::max(kLeastVocabulary, 8 * weight.size(0));
-  const Precision precision = copies_of(weight).precision();
+  const CompactFormat bytes =
+      in_blocks || weight.size(0) > kMostExactDepth ? CompactFormat::Int8Blocks : CompactFormat::Int8Rotated;
   const CompactFormat format = precision == Precision::BFloat16         ? CompactFormat::BFloat16
-                               : precision == Precision::Int8 || scores ? CompactFormat::Int8
+                               : precision == Precision::Int8 || scores ? bytes
                                                                         : CompactFormat::Int4;
   return {format, weight.size(0), weight.size(1)};
 }
 
-SlimTensor expanded(const CompactWeight& weight) {
-  const SlimTensor values = empty({weight.columns, weight.depth}, DType::Float32);
-  const int64_t block_bytes = weight.block_bytes();
-  auto* value = values.data<float>();
-  for (int64_t j = 0; j < weight.columns; ++j) {
-    const std::byte* panel = weight.data->data() + j / kBlockColumns * weight.panel_bytes();
-    for (int64_t k = 0; k < weight.depth; ++k, ++value) {
-      const std::byte* block = panel + k / kBlockDepth * block_bytes;
-      *value = value_in(weight.format, block + j % kBlockColumns * 4, k % kBlockDepth);
-      if (weight.format != CompactFormat::BFloat16) {
-        *value *= static_cast<float>(
-            reinterpret_cast<const BFloat16*>(block + block_bytes)[j % kBlockColumns - kBlockColumns]);
-      }
+CompactWeight find_compact(const SlimTensor& weight, PackedCopies& copies) {
+  CompactWeight form = compact_form(weight, copies.precision());
+  form.data = copies.find(weight, form.key());
+  if (!form.data && form.format == CompactFormat::Int8Rotated) {
+    CompactWeight stored = compact_form(weight, copies.precision(), true);
+    stored.data = copies.find(weight, stored.key());
+    return stored.data ? stored : form;
+  }
+  return form;
+}
+
+SlimTensor expanded(const CompactWeight& compact, IntSpan sizes) {
+  const int64_t depth = compact.padded_depth();
+  const SlimTensor values = empty({compact.columns, depth}, DType::Float32);
+  for (int64_t j = 0; j < compact.columns; ++j) {
+    const std::byte* panel = compact.data->data() + j / kBlockColumns * compact.panel_bytes();
+    float* column = values.data<float>() + j * depth;
+    for (int64_t k = 0; k < depth; ++k) {
+      column[k] = value_in(compact, panel, j % kBlockColumns, k);
+    }
+    if (compact.format == CompactFormat::Int8Rotated) {
+      rotate_back({column, static_cast<size_t>(depth)});
     }
   }
-  return transpose(values, 0, 1);
+  if (sizes.size() == 2) {
+    return reinterpret(values, sizes, Dims{1, depth}, 0);
+  }
+  const int64_t line = compact.depth / (sizes[1] * sizes[2]);
+  return reinterpret(values, sizes, Dims{depth, sizes[2] * line, line, sizes[4], 1}, 0);
 }
 
 }  // namespace slim

@@ -78,7 +78,8 @@ SlimTensor PackedCopies::scaled(const SlimTensor& weight, const SlimTensor& scal
   }
   const SlimTensor product = from_blob(weight.bytes(), weight.sizes(), weight.strides(), 0, weight.dtype(), kCpu);
   product.storage()->set_packed_copies(std::make_unique<PackedCopies>(file_backed_, precision_, name_));
-  mark_scaled(product, clone(scales));
+  mark_scaled(product, weight, clone(scales));
+  copies_of(product).alone_ = alone_;
   return scaled_.emplace_back(product);
 }
 

@@ -136,7 +136,7 @@ class BlockedCopy {
   parallel_for(copy.blocks(), copy.blocks() / threads, [&](int64_t begin, int64_t end) { copy.run(begin, end); });
 }
 
-class Backend final : public DeviceBackend {
+class HostBackend final : public DeviceBackend {
  public:
   int resolve_index(int /*index*/) override { return kCpu.index; }
 
@@ -154,7 +154,7 @@ class Backend final : public DeviceBackend {
   }
 };
 
-constinit Backend backend;
+constinit HostBackend backend;
 
 [[gnu::constructor]] void register_at_load() { register_backend(DeviceType::CPU, &backend); }
 

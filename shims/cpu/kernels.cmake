@@ -1,4 +1,4 @@
-# Compiles cpu/isa/ once per instruction set; cpu/kernels.cpp picks one at run time.
+# Compiles cpu/isa/ once per instruction set; cpu/kernels.cpp and cpu/backends.cpp pick one at run time.
 function(slim_add_isa name tables)
   set(target slimtensor_${name})
   list(TRANSFORM tables PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/isa/)
@@ -12,16 +12,17 @@ function(slim_add_isa name tables)
   target_sources(slimtensor PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
 
-set(both "table.cpp;integer_table.cpp")
+set(integers backends/exact.cpp backends/bytes.cpp backends/blocks.cpp)
+set(all table.cpp backends/floats.cpp backends/pairs.cpp ${integers})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  slim_add_isa(portable "${both}")
-  slim_add_isa(avx2 "${both}" -mavx2 -mfma -mf16c)
-  slim_add_isa(avx512 "${both}" -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  slim_add_isa(portable "${all}")
+  slim_add_isa(avx2 "${all}" -mavx2 -mfma -mf16c)
+  slim_add_isa(avx512 "${all}" -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
 else()
   # GCC would move a tile's loads ahead of its arithmetic, and then have to keep some sums in memory.
   set(in_order $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
-  slim_add_isa(portable "${both}" ${in_order})
-  slim_add_isa(dotprod integer_table.cpp ${in_order} -march=armv8.2-a+dotprod)
+  slim_add_isa(portable "${all}" ${in_order})
+  slim_add_isa(dotprod "${integers}" ${in_order} -march=armv8.2-a+dotprod)
 endif()
 
 # Their simple loops are left to the vectorizer.

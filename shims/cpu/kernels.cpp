@@ -2,22 +2,17 @@
 
 #include <sys/auxv.h>
 #include <unistd.h>
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
 
-#include <array>
 #include <cstdlib>
 #include <string_view>
 
 #include "core/dtype.h"
-#include "cpu/integer_kernels.h"
 
 namespace slim::cpu {
 namespace {
 
 #ifdef __aarch64__
-// The two differ only in their integer kernels.
+// The two differ only in their integer back ends.
 constexpr std::string_view kNeon = "neon", kNeonWithDot = "neon-dotprod";
 #endif
 
@@ -41,38 +36,6 @@ const IsaKernels& choose_isa() {
 #endif
 }
 
-const IntegerKernels& choose_integer_kernels() {
-#ifdef __x86_64__
-  const char* variable = std::getenv("SLIMTENSOR_CPU_VNNI");  // NOLINT(concurrency-mt-unsafe): as above
-  const bool allowed = variable == nullptr || std::string_view(variable) != "0";
-  if (&isa() == &avx512::kKernels) {
-    return allowed && __builtin_cpu_supports("avx512vnni") ? avx512::kVnniKernels : avx512::kIntegerKernels;
-  }
-  if (&isa() == &avx2::kKernels) {
-    constexpr unsigned kAvxVnni = 1U << 4;  // of leaf 7, subleaf 1
-    std::array<unsigned, 4> registers{};
-    auto& [a, b, c, d] = registers;
-    const bool has = __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && a >= 1 &&
-                     __get_cpuid_count(7, 1, &a, &b, &c, &d) != 0 && (a & kAvxVnni) != 0;
-    return allowed && has ? avx2::kVnniKernels : avx2::kIntegerKernels;
-  }
-#else
-  if (isa().name == kNeonWithDot) {
-    return dotprod::kIntegerKernels;
-  }
-#endif
-  return portable::kIntegerKernels;
-}
-
-// Only AMD's cores run a bfloat16 dot product at the rate of a multiply-add.
-bool has_fast_pairs() {
-#ifdef __x86_64__
-  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
-#else
-  return false;
-#endif
-}
-
 }  // namespace
 
 const char* widest_isa() {
@@ -88,17 +51,12 @@ const char* widest_isa() {
 #endif
 }
 
-const IntegerKernels& integer_kernels() {
-  static const IntegerKernels& chosen = choose_integer_kernels();
-  return chosen;
-}
-
 const IsaKernels& isa() {
   static const IsaKernels& chosen = choose_isa();
   return chosen;
 }
 
-const Kernels& kernels_for(DType dtype, bool even_depth) {
+const Kernels& kernels_for(DType dtype) {
   const IsaKernels& all = isa();
   switch (dtype) {
     case DType::Float32:
@@ -108,7 +66,7 @@ const Kernels& kernels_for(DType dtype, bool even_depth) {
     case DType::Float16:
       return all.float16;
     case DType::BFloat16:
-      return even_depth && all.bfloat16_pairs != nullptr && has_fast_pairs() ? *all.bfloat16_pairs : all.bfloat16;
+      return all.bfloat16;
     default:
       fail(ErrorKind::Unsupported, "dtype ", dtype, " is not supported");
   }

@@ -1,4 +1,5 @@
-// The vector loops under the CPU operators, as a table per instruction set and element type.
+// The vector loops under the CPU operators, but for products (cpu/backends.h), as a table per instruction set and
+// element type.
 //
 // cpu/isa/ is compiled once per instruction set and includes this header, so it defines no function: the linker
 // could pick an AVX-512 copy of one for every caller. "Sum" below is double for float64 and float for the rest.
@@ -11,32 +12,8 @@
 
 namespace slim::cpu {
 
-inline constexpr int kTileRows = 6;
-inline constexpr int kMostTileVectors = 4;
 inline constexpr int64_t kCacheLine = 64;
 inline constexpr int64_t kNormalsAtOnce = 64;
-
-// NOLINTBEGIN(*-c-arrays): std::array would bring functions
-
-// c = a × b + addend for up to kTileRows rows and one panel. All strides and offsets are in bytes.
-// Each row of `a` is read in place, as `segments` runs of `steps` values that start at `offsets`.
-struct Tile {
-  const std::byte* const* a;
-  const int64_t* offsets;
-  int64_t segments, steps, a_step;
-  const std::byte* b;  // as pack() writes it
-  std::byte* c;        // of Sum
-  int64_t c_stride;
-  const std::byte* addend;  // of Sum, or null
-  int64_t addend_stride;
-  const std::byte* prefetch;  // memory that a later tile needs, in two runs that lie `prefetch_apart`
-  int64_t prefetch_step, prefetch_apart;
-  bool far_c;  // `c` is unlikely to be in the level 1 cache
-  // Only for float32: rows like those of `c` that are added too, and whether results are kept from `low` to `high`.
-  const std::byte* residual = nullptr;
-  bool clamps = false;
-  float low = 0, high = 0;
-};
 
 struct Activation {
   enum Kind : uint8_t { None, Clamp, LeakyRelu, Sigmoid, Swish, HardSigmoid, HardSwish, Tanh, Gelu, GeluTanh };
@@ -86,57 +63,31 @@ struct PickedRows {
   int64_t ahead = 0;  // more indices follow, for prefetching
 };
 
-// A small square of runs of elements, with strides in bytes.
-struct Square {
-  std::byte* data;
-  int64_t down, across;
+// How exact sums become a quantized operator's results, for a block of rows and columns:
+//   activation((sum + offsets[j]) * scales[j] + bias[j] + (residual - residual_zero) * residual_scale)
+// An integer result is then divided by its scale, and has its zero point added.
+struct Requantize {
+  const int32_t* offsets;
+  const float *scales, *bias;  // these three are readable to a whole vector beyond their end
+  bool float_sums;             // the sums are float32, and have no offsets
+  Activation activation;
+  const std::byte* residual;  // or null
+  int64_t residual_stride;
+  DType residual_dtype;  // uint8, int8, float32 or bfloat16, as the result's
+  float residual_scale, residual_zero;
+  std::byte* out;
+  int64_t out_stride;
+  DType out_dtype;
+  float inverse_scale, zero;
 };
-
-struct Kernels;
-
-// The transforms for a patch of n×n outputs. Each takes `count` squares side by side, which fill whole vectors.
-struct WinogradKernels {
-  // What zeros among float weights rule out.
-  enum Zeros : uint8_t {
-    Harmless,
-    Squares,  // n = 4: a channel that ignores others can have a contrast of its own, which `output` does not see
-    Taps,     // any n: the rounding errors of an input that a mask excludes would reach the output
-  };
-  // From 3×3 and from (n + 2)×(n + 2), both to the latter, in Kernels::lhs_dtype.
-  Zeros (*weight)(Square from, Square to, int64_t count);
-  Zeros (*input)(Square from, Square to, int64_t count);
-  // Back to n×n, plus `bias`, which may be null. False if a sum is not finite. With n = 4, rounding errors spread over
-  // the patch, so it is also false if one pixel's sums are kWinogradContrast times smaller than the mean.
-  bool (*output)(Square from, Square to, int64_t count, const std::byte* bias);
-  const Kernels* products = nullptr;  // whose tiles take the transformed weights, if they are wider than the given ones
-};
-inline constexpr int kWinogradContrast = 32;
-// So many squares with some zeros, of about a thousand, are a mask. Fewer happen by chance.
-inline constexpr int kWinogradMasked = 4;
 
 struct Kernels {
-  DType lhs_dtype, sum_dtype;  // of a tile's `a` and `c`
+  DType sum_dtype;
   int64_t item_size, sum_size;
-  int64_t lanes, panel;  // columns of a vector, and of a whole panel
-  int64_t step_depth;    // products that one step adds to each sum
+  int64_t lanes;  // of a vector of Sum
 
-  // By vectors - 1 and rows - 1. Those that share a Tile differ in their other arguments.
-  void (*tile[kMostTileVectors][kTileRows])(const Tile&, int64_t first_row, const std::byte* prefetch);
-  // Writes [depth, columns] elements as [depth / step_depth, width, step_depth], where width is `columns` rounded up
-  // to whole vectors. The padding is zeros or repeats a column.
-  void (*pack)(const std::byte* b, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
-               std::byte* packed);
   void (*finish)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Epilogue&);
-  // Only for float32, and a kind after Clamp: applies it in place.
-  void (*activate)(std::byte* results, int64_t stride, int64_t rows, int64_t columns, const Activation&);
   void (*widen)(const std::byte* elements, int64_t count, double factor, std::byte* sums);
-
-  // A vector of Sum times an unpacked matrix, whose stride in bytes is between columns and rows respectively.
-  using VectorProduct = void (*)(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
-                                 std::byte* sums);
-  VectorProduct dot_columns, add_rows;
-  // The same sums to the last bit, from one packed panel whose `stride` is that of its rows. Null if step_depth > 1.
-  VectorProduct dot_panel, add_panel;
   void (*add_row)(const std::byte* elements, int64_t count, double factor,
                   std::byte* sums);  // sums += factor * elements
 
@@ -151,21 +102,16 @@ struct Kernels {
   // each column's `maximum` and `total`, and rescales its partial results in out[depth, width].
   void (*softmax_columns)(std::byte* scores, int64_t keys, int64_t width, std::byte* maximum, std::byte* total,
                           std::byte* out, int64_t depth);
-  // The same for a whole row at once. `scores` is padded with -infinity to a multiple of `panel`.
+  // The same for a whole row at once. `scores` is padded with -infinity to a multiple of `lanes`.
   void (*softmax_row)(std::byte* scores, int64_t keys, std::byte* maximum, std::byte* total);
   void (*depthwise)(const DepthwiseRow&);
-  WinogradKernels winograd2, winograd4;  // by n; their functions may be null
 };
-
-// NOLINTEND(*-c-arrays)
 
 struct IsaKernels {
   const char* name;
   Kernels float32, float64, bfloat16, float16;
-  const Kernels* bfloat16_pairs;  // on AVX512-BF16's dot products, or null
-  // As Kernels::dot_columns and Kernels::widen, for float32 sums and int8 elements.
-  Kernels::VectorProduct dot_int8_columns;
-  decltype(Kernels::widen) widen_int8;
+  decltype(Kernels::widen) widen_int8;  // to float32
+  void (*requantize)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Requantize&);
   // Standard normal values from the next kNormalsAtOnce elements of an ops::RandomStream.
   void (*draw_normals)(uint64_t seed, uint64_t offset, double* values);
 };
@@ -188,8 +134,7 @@ const void* exp_function();
 const IsaKernels& isa();
 // The name of the best one that it has, whatever is allowed.
 const char* widest_isa();
-// `even_depth`: every run of products has an even length, so bfloat16 can be multiplied in pairs.
-const Kernels& kernels_for(DType dtype, bool even_depth = false);
+const Kernels& kernels_for(DType dtype);
 // Bytes of one core's level 2 cache.
 int64_t l2_cache_size();
 

@@ -5,6 +5,7 @@
 #include "core/blocked.h"
 #include "core/copy.h"
 #include "core/packed.h"
+#include "cpu/ops/attention.h"
 #include "cpu/ops/quantized.h"
 #include "runner/hooks/own_checks.h"
 #include "runner/hooks/poison.h"
@@ -448,6 +449,7 @@ std::vector<SlimTensor> Container::queue_call(const CheckedInputs& checked, std:
     Call call(context_, checked.symbols());
     call.poison = poison;
     const cpu::Int4Layout layout(loaded_->int4_layout);
+    const cpu::AttentionPrecision attention(options_.precision);
     std::optional<Traps> traps;
     if (checked.has_empty_size()) [[unlikely]] {
       call.traps = &traps.emplace();

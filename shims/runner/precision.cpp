@@ -17,13 +17,13 @@ bool StoredCompact::read_line(std::string_view key, std::string_view line) {
   } else if (key == "gap") {
     const int64_t offset = parse_integer(take_field(line, ' '));
     gaps.push_back({static_cast<uint64_t>(offset), static_cast<uint64_t>(parse_integer(line))});
-  } else if (key == "compact") {
+  } else if (key == "rounded" || key == "compact") {  // the second is of releases before 0.3
     const int64_t offset = parse_integer(take_field(line, ' '));
     const std::string_view use = take_field(line, ' ');
     const std::string_view company = take_field(line, ' ');
     require((use == "plain" || use == "transposed") && (company == "beside" || company == "alone"),
             "expected plain or transposed and beside or alone, got '", use, "' and '", company, "'");
-    items.push_back({std::string(line), offset, use == "transposed", company == "alone"});
+    items.push_back({std::string(line), offset, use == "transposed", company == "alone", key == "compact"});
   } else {
     return false;
   }
@@ -45,7 +45,7 @@ StorageRef StoredCompact::supply(std::span<const Weight> weights) const {
       fail(ErrorKind::Format, "its manifest has a compact weight '", item.name, "', which the model lacks");
     }
     const SlimTensor operand = as_operand(*weight, item.transposed);
-    const CompactWeight form = compact_form(operand);
+    const CompactWeight form = compact_form(operand, copies_of(operand).precision(), item.in_blocks);
     if (item.offset < 0 || item.offset % kBlockGroupBytes != 0 ||
         item.offset > static_cast<int64_t>(whole->nbytes()) - form.nbytes()) {
       fail(ErrorKind::Format, "the compact weight '", item.name, "' is misaligned, or beyond the end of its file");
@@ -88,10 +88,8 @@ SlimTensor values_of(const Weight& weight) {
   const SlimTensor values = empty(tensor.sizes(), tensor.dtype());
   for (const bool transposed : {false, true}) {
     const SlimTensor operand = as_operand(weight, transposed);
-    CompactWeight form = compact_form(operand);
-    form.data = copies_of(operand).find(operand, form.key());
-    if (form.data) {
-      copy(transposed ? transpose(values, 0, 1) : values, expanded(form));
+    if (const CompactWeight form = find_compact(operand, copies_of(operand)); form.data) {
+      copy(transposed ? transpose(values, 0, 1) : values, expanded(form, operand.sizes()));
     }
   }
   return values;

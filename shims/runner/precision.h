@@ -13,6 +13,7 @@ struct StoredCompact {
     int64_t offset;
     bool transposed;  // products use it so
     bool alone;       // its float values are in a gap
+    bool in_blocks;   // if it is int8, it has a scale for each block
   };
   Precision precision = Precision::Exported;
   std::vector<std::string> keep_float;

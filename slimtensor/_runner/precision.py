@@ -8,8 +8,6 @@ from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Library, Parts, WeightInfo
 from slimtensor.errors import InputError
 
-_LEAST_CHANNELS = 16  # of a convolution that is rounded
-
 
 def _names(parts: Parts, weight: str) -> list[str]:
     return [weight, *(other for other, kept in parts.manifest.tied.items() if kept == weight)]
@@ -22,7 +20,10 @@ def reached(parts: Parts, precision: str, keep_float: Sequence[str] = ()) -> lis
     def is_reached(weight: WeightInfo) -> bool:
         rank, narrower = len(weight.shape), precision != "bfloat16"
         is_matrix = rank in (2, 3) and weight.dtype in ("float32", *(("float16", "bfloat16") * narrower))
-        is_filter = rank > 2 and narrower and weight.dtype == "float32" and min(weight.shape[:2]) >= _LEAST_CHANNELS
+        is_filter = rank > 2 and weight.dtype == "float32" and weight.shape[1] > 1
+        is_filter = is_filter and (
+            not narrower or (weight.shape[0] >= 16 and (weight.shape[1] >= 16 or math.prod(weight.shape[1:]) >= 64))
+        )
         uses = {"product", "convolution"} if operands is None else operands.get(weight.name, set())
         kept = any(fnmatchcase(name, pattern) for pattern in keep_float for name in _names(parts, weight.name))
         return not kept and ((is_matrix and "product" in uses) or (is_filter and "convolution" in uses))
@@ -50,6 +51,5 @@ def require_reach(models: Sequence[Parts], options: Options) -> None:
     if options.precision and on_cpu and not any(reached(p, options.precision, options.keep_float) for p in models):
         raise InputError(
             f"the precision {options.precision} reaches no weight of {label}. It is for the float weights of matrix "
-            f"products, and int8 and int4 also for convolutions of {_LEAST_CHANNELS} channels or more in a package "
-            "from slimtensor.export()"
+            "products and convolutions"
         )

@@ -133,11 +133,12 @@ def test_lower_instruction_sets(isa, vnni):
         pytest.skip("this machine has no such VNNI to do without")
     if vnni == "1" and ffi.string(lib.slim_cpu_isa()).decode() in {"portable", isa}:
         pytest.skip("not below this machine's instruction set")
-    names = ["precision", "quantized", *["matmul", "convolution", "attention", "random", "layers"] * (vnni == "1")]
+    names = ["precision", "rounded_convolution", "rounded_attention", "quantized"]
+    names += ["matmul", "convolution", "attention", "random", "layers"] * (vnni == "1")
     files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     # Three threads split the work unevenly, and must not spin where there are fewer cores.
     environment = os.environ | {"SLIMTENSOR_CPU_ISA": isa, "OMP_NUM_THREADS": "3", "OMP_WAIT_POLICY": "passive"}
-    environment["SLIMTENSOR_CPU_VNNI"] = vnni
+    environment["SLIMTENSOR_CPU_VNNI"] = environment["SLIMTENSOR_CPU_BF16"] = vnni
     subprocess.run([sys.executable, "-m", "pytest", "-qx", *files], env=environment, check=True)
 
 

@@ -127,7 +127,7 @@ def test_a_precision_reaches_convolutions_and_each_image_has_its_own_scale():
     ("options", "message"),
     [
         ({"precision": "int8", "keep_float": "*"}, "int8 reaches no weight"),
-        ({"precision": "bfloat16", "keep_float": ["head.*"]}, "bfloat16 reaches no weight"),
+        ({"precision": "bfloat16", "keep_float": ["*.weight"]}, "bfloat16 reaches no weight"),
         ({"precision": "int8", "keep_float": ["haed.*"]}, r"no weight of .* matches 'haed\.\*'"),
         ({"keep_float": [3]}, "must be patterns"),
     ],

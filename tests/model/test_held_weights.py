@@ -12,7 +12,7 @@ import slimtensor as st
 
 IDS = np.arange(200)
 # The most error in the 2-norm, and the share of the bytes.
-PRECISIONS = {"bfloat16": (1e-6, 1 / 2), "int8": (0.01, 17 / 64), "int4": (0.1, 9 / 64)}
+PRECISIONS = {"bfloat16": (0.003, 1 / 2), "int8": (0.015, 17 / 64), "int4": (0.1, 9 / 64)}
 WEIGHT_BYTES = 4 * 500 * (1003 + 2 * 2001)
 
 
@@ -95,7 +95,7 @@ def test_a_folder_stores_the_small_weights(precision, cli, tmp_path):
     ("old", "new", "message"),
     [
         ("\ngap ", "\ngap 9", "gap"),
-        ("\ncompact 0 ", "\ncompact 64000000 ", "beyond the end"),
+        ("\nrounded 0 ", "\nrounded 64000000 ", "beyond the end"),
         ("alone down", "alone sideways", "the model lacks"),
         ("plain alone", "plain lonely", "lonely"),
     ],

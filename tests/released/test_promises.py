@@ -83,9 +83,10 @@ def test_a_pickle_with_bounds_and_a_precision():
 
 def test_compact_weights(tmp_path):
     example, folder = packaging.embedded(), old_folder(LAST, packaging.embedded, tmp_path / "folder")
-    with st.load(folder) as model, st.load(packaging.embedded.path, precision="int8") as rounded:
-        assert_close(model(*example.arrays()), rounded(*example.arrays()), 1e-6)
+    with st.load(folder) as model:
         assert 1e-5 < abs(model(*example.arrays()) - example.eager(*example.arrays())).max() < 2e-2
+        weight = example.module.get_parameter("m.0.weight").detach().numpy()
+        assert 0 < abs(model.weights["m.0.weight"] - weight).max() < abs(weight).max() / 250
 
 
 def test_a_record_of_version_1(tmp_path):

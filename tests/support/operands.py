@@ -40,6 +40,12 @@ def assert_rounded_from(actual, exact, terms):
     )
 
 
+def relative_error(actual, exact):
+    """In the 2-norm."""
+    assert actual.shape == exact.shape
+    return float((actual.double() - exact).norm() / exact.double().norm().clamp(min=1e-300))
+
+
 def assert_same_layout(actual, expected):
     def layout(tensor):
         return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]

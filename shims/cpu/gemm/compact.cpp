@@ -1,5 +1,5 @@
-// A task is a block of rows, which its thread quantizes once and keeps in its cache, and a few panels of the weight.
-// The weight is read as one stream, and the tiles of a panel share out the prefetching of the next.
+// A task is a block of rows and a few panels of the weight. Each thread's tasks follow each other, so it rounds a block
+// once, and reads the weight as one stream.
 #include "cpu/gemm/compact.h"
 
 #include <cstring>
@@ -13,44 +13,60 @@
 namespace slim::cpu {
 namespace {
 
-constexpr int64_t kTaskPanels = 4;
-constexpr int64_t kTaskColumns = kTaskPanels * kBlockColumns;
-constexpr int64_t kSumsStride = kTaskColumns * sizeof(float);
-constexpr int64_t kMostBlockRows = 96;
-constexpr int64_t kNearBytes = 1280;  // how far ahead a tile fetches what it will read itself
+constexpr int64_t kGroupPanels = 4;
+constexpr int64_t kSumsStride = kGroupPanels * kBlockGroupBytes;
+constexpr int64_t kReadCost = 16;  // of an element from memory, in multiply-adds
 
-const CompactKernels& kernels_of(const CompactWeight& weight) {
-  return integer_kernels().compact[static_cast<int>(weight.format)];
-}
-
-// Packs the panels from `first` to `end` of a weight that is not blocked.
-void pack_panels(const SlimTensor& weight, const CompactWeight& form, int64_t first, int64_t end, std::byte* packed) {
-  const int64_t depth = round_up(form.depth, kBlockDepth);
-  const SlimTensor values = empty({depth, kBlockColumns}, DType::Float32);
-  zero(values);
-  for (int64_t panel = first; panel < end; ++panel) {
-    const int64_t columns = std::min(kBlockColumns, form.columns - panel * kBlockColumns);
-    const SlimTensor part = narrow(weight, 1, panel * kBlockColumns, columns);
-    if (columns == kBlockColumns && weight.dtype() == DType::Float32) {
-      kernels_for(DType::Float32)
-          .pack(part.bytes(), byte_stride(part, 0), byte_stride(part, 1), form.depth, columns, values.bytes());
-    } else {
-      zero(values);
-      copy(reinterpret(values, part.sizes(), values.strides(), 0), part);
-    }
-    std::byte* block = packed + panel * form.panel_bytes();
-    for (int64_t k = 0; k < depth; k += kBlockDepth, block += form.block_bytes()) {
-      kernels_of(form).pack(values.bytes() + k * byte_stride(values, 0), block);
+// Writes dense float32 filters as [padded depth, kBlockColumns]: first in the order of their memory, after that room.
+void arrange_filters(const SlimTensor& filters, const CompactWeight& form, std::byte* values) {
+  const int64_t length = filters.numel() / filters.size(0);
+  const int64_t lines = filters.size(1) * filters.size(2);
+  std::byte* const stored = values + form.padded_depth() * kBlockGroupBytes;
+  std::memset(values, 0, (form.padded_depth() + length) * kBlockGroupBytes);
+  const Backend& floats = *backends().float32;
+  if (filters.size(0) == kBlockColumns) {
+    floats.pack(filters.bytes(), sizeof(float), byte_stride(filters, 0), length, kBlockColumns, stored);
+  } else {
+    copy(from_blob(stored, Dims{filters.size(0), length}, Dims{1, kBlockColumns}, 0, DType::Float32, kCpu),
+         reinterpret(filters, Dims{filters.size(0), length}, Dims{filters.stride(0), 1}, 0));
+  }
+  const int64_t channels = filters.size(4);
+  const int64_t channel_bytes = filters.stride(4) * kBlockGroupBytes;
+  for (int64_t line = 0; line < lines; ++line) {
+    std::byte* to = values + line * (form.depth / lines) * kBlockGroupBytes;
+    const int64_t start = line / filters.size(2) * filters.stride(1) + line % filters.size(2) * filters.stride(2);
+    for (int64_t x = 0; x < filters.size(3); ++x) {
+      const std::byte* from = stored + (start + x * filters.stride(3)) * kBlockGroupBytes;
+      for (int64_t channel = 0; channel < channels; ++channel, to += kBlockGroupBytes) {
+        std::memcpy(to, from + channel * channel_bytes, kBlockGroupBytes);
+      }
     }
   }
 }
 
-// A large weight's pages are given back as it goes, so that it is never in memory whole.
-void pack_weight(const SlimTensor& weight, const CompactWeight& form, std::byte* packed) {
+// Packs the panels from `first` to `end` of a weight that is not blocked.
+void pack_panels(const SlimTensor& weight, const CompactWeight& form, int64_t first, int64_t end, std::byte* packed) {
+  const bool filters = weight.dim() > 2;
+  const StorageRef spare = Storage::allocate((filters ? 2 : 1) * form.padded_depth() * kBlockGroupBytes, kCpu);
+  for (int64_t panel = first; panel < end; ++panel) {
+    const int64_t columns = std::min(kBlockColumns, form.columns - panel * kBlockColumns);
+    const SlimTensor part = narrow(weight, filters ? 0 : 1, panel * kBlockColumns, columns);
+    std::byte* to = packed + panel * form.panel_bytes();
+    if (filters) {
+      arrange_filters(select(part, 0, 0).is_dense() ? part : contiguous(part), form, spare->data());
+      compact_backend(form.format).pack(spare->data(), form.padded_depth(), to);
+    } else {
+      const SlimTensor floats = part.dtype() == DType::Float32 ? part : contiguous_as(part, DType::Float32);
+      pack_panel(form, floats.bytes(), byte_stride(floats, 0), byte_stride(floats, 1), columns, spare->data(), to);
+    }
+  }
+}
+
+// With `drops`, a large weight's pages are given back as it goes, so that it is never in memory whole.
+void pack_weight(const SlimTensor& weight, const CompactWeight& form, bool drops, std::byte* packed) {
   constexpr int64_t kRoundElements = 1 << 20;
   constexpr int64_t kGrain = 1 << 14;
   const SlimTensor plain = readable(weight);
-  const bool drops = copies_of(weight).file_backed() && !is_blocked(weight) && weight.stride(0) == 1;
   const int64_t panels = ceil_div(form.columns, kBlockColumns);
   const int64_t round =
       drops ? std::max<int64_t>(kRoundElements / (form.depth * kBlockColumns), num_threads()) : panels;
@@ -65,64 +81,139 @@ void pack_weight(const SlimTensor& weight, const CompactWeight& form, std::byte*
   }
 }
 
+const std::byte* advanced(const std::byte* row, int64_t offset) { return row != nullptr ? row + offset : nullptr; }
+
 }  // namespace
 
 CompactWeight compact_copy(const SlimTensor& weight) {
-  CompactWeight form = compact_form(weight);
-  const auto fill = [&](std::byte* packed) { pack_weight(weight, form, packed); };
-  form.data = copies_of(weight).get(weight, form.key(), form.nbytes(), std::cref(fill));
+  const auto [values, copies] = unscaled(weight);
+  CompactWeight form = find_compact(values, copies);
+  if (!form.data) {
+    const bool drops = copies.file_backed() && !is_blocked(weight) && weight.dim() == 2 && weight.stride(0) == 1;
+    const auto fill = [&, &plain = values](std::byte* packed) { pack_weight(plain, form, drops, packed); };
+    form.data = copies.get(values, form.key(), form.nbytes(), std::cref(fill));
+  }
   return form;
 }
 
-void compact_gemm(const SlimTensor& a, const CompactWeight& b, const Kernels& results, const Epilogue& out) {
-  constexpr int64_t kReadCost = 16;  // of an element from memory, in multiply-adds
-  const CompactKernels& kernels = kernels_of(b);
-  const int64_t rows = a.size(0);
-  const int64_t blocks = ceil_div(b.depth, kBlockDepth);
-  const int64_t panels = ceil_div(b.columns, kBlockColumns);
-  const int64_t panel_bytes = b.panel_bytes();
-  const int64_t row_bytes = (ceil_div(blocks * kernels.row_block_bytes, kCacheLine) | 1) * kCacheLine;
-  const int threads = threads_for(static_cast<double>(rows + kReadCost) * static_cast<double>(b.depth * b.columns));
-  const int64_t fitting = std::clamp(l2_cache_size() / 3 / row_bytes, 4 * kernels.tile_rows, kMostBlockRows);
-  const int64_t block_rows = round_up(ceil_div(rows, ceil_div(rows, fitting)), kernels.tile_rows);
-  const int64_t across = ceil_div(panels, kTaskPanels);
-  const GemmOutput output{out, 0, 0};
+void pack_panel(const CompactWeight& form, const std::byte* b, int64_t depth_stride, int64_t column_stride,
+                int64_t columns, std::byte* spare, std::byte* panel) {
+  const int64_t filled = columns == kBlockColumns ? form.depth : 0;
+  std::memset(spare + filled * kBlockGroupBytes, 0, (form.padded_depth() - filled) * kBlockGroupBytes);
+  if (filled > 0) {
+    backends().float32->pack(b, depth_stride, column_stride, form.depth, columns, spare);
+  }
+  for (int64_t j = 0; filled == 0 && j < columns; ++j) {
+    for (int64_t k = 0; k < form.depth; ++k) {
+      std::memcpy(spare + k * kBlockGroupBytes + j * 4, b + k * depth_stride + j * column_stride, 4);
+    }
+  }
+  compact_backend(form.format).pack(spare, form.padded_depth(), panel);
+}
 
-  Tasks tasks(ceil_div(rows, block_rows) * across, threads);
+void aim_at(Tile& t, const CompactWeight& b, int64_t column, int64_t row) {
+  t.panel_bytes = b.panel_bytes();
+  t.head = b.data->data() + column / kBlockColumns * t.panel_bytes;
+  t.b = t.head + b.head_bytes() + row / kBlockDepth * b.block_bytes();
+}
+
+int64_t rounded_row_bytes(const CompactWeight& b) {
+  const int64_t nbytes = b.padded_depth() / kBlockDepth * compact_backend(b.format).block_bytes;
+  return (ceil_div(nbytes, kCacheLine) | 1) * kCacheLine;
+}
+
+void multiply_blocks(const RowBlocks& a, const CompactWeight& b, const std::byte* factors, const Kernels& results,
+                     const Epilogue& out) {
+  const CompactBackend& backend = compact_backend(b.format);
+  const int64_t panels = ceil_div(b.columns, kBlockColumns);
+  const int64_t groups = ceil_div(panels, kGroupPanels);
+  const int threads =
+      threads_for(static_cast<double>(a.count * a.most_rows + kReadCost) * static_cast<double>(b.depth * b.columns));
+  // With enough blocks to share out, none is rounded twice.
+  const int64_t across = a.count >= int64_t{4} * threads ? 1 : groups;
+  // Tiles write the results themselves when nothing is left to scale or round.
+  const bool direct = backend.fuses && results.item_size == sizeof(float) && out.alpha == 1 &&
+                      (out.addend == nullptr || out.beta == 1) && out.fusion.residual_factor == 1;
+  const Activation& activation = out.fusion.activation;
+  const GemmOutput output{out, 0, 0};
+  const int64_t sums_bytes = direct ? 0 : a.most_rows * kSumsStride;
+
+  Tasks tasks(a.count * across, threads);
   parallel(threads, [&](int thread, int team) {
-    const StorageRef buffer = Storage::allocate(block_rows * (row_bytes + kSumsStride), kCpu);
-    std::byte* const sums = buffer->data() + block_rows * row_bytes;
-    int64_t prepared = -1;
+    const WithoutSubnormals mode(true);
+    const StorageRef memory = Storage::allocate(sums_bytes + a.nbytes, kCpu);
+    int64_t rounded = -1;
+    RowBlocks::Block block{};
+    Tile& t = block.tile;
     tasks.run(thread, team, [&](int64_t task) {
-      const int64_t first = task / across * block_rows;
-      const int64_t count = std::min(block_rows, rows - first);
-      for (int64_t row = std::exchange(prepared, first) == first ? count : 0; row < count; ++row) {
-        kernels.prepare(a.bytes() + (first + row) * byte_stride(a, 0), b.depth, buffer->data() + row * row_bytes);
+      if (std::exchange(rounded, task / across) != task / across) {
+        block = a.round(rounded, memory->data() + sums_bytes);
+        t.c = memory->data();
+        t.c_stride = direct ? out.out_stride : kSumsStride;
+        t.addend_stride = out.addend_stride;
+        t.far_c = direct;
+        t.clamps = direct && activation.kind == Activation::Clamp;
+        t.low = static_cast<float>(activation.low);
+        t.high = static_cast<float>(activation.high);
+        t.curve = direct && activation.kind > Activation::Clamp ? &activation : nullptr;
       }
-      const int64_t first_panel = task % across * kTaskPanels;
-      const int64_t lines =
-          ceil_div(kernels.tile_panels * b.block_bytes(), kCacheLine * ceil_div(count, kernels.tile_rows));
-      const bool one_stream = kernels.tile_panels == 1 && count <= kernels.tile_rows;
-      const int64_t ahead = one_stream ? kNearBytes : kernels.tile_panels * panel_bytes;
-      for (int64_t i = 0; i < std::min(kTaskPanels, panels - first_panel); i += kernels.tile_panels) {
-        const std::byte* panel = b.data->data() + (first_panel + i) * panel_bytes;
-        CompactTile t{buffer->data(), row_bytes,
-                      panel,          panels - first_panel - i,
-                      blocks,         sums + i * kBlockColumns * sizeof(float),
-                      kSumsStride,    panel + ahead,
-                      lines};
-        for (int64_t row = 0; row < count; row += kernels.tile_rows) {
-          kernels.tile[std::min(kernels.tile_rows, count - row) - 1](t);
-          t.a += kernels.tile_rows * row_bytes;
-          t.sums += kernels.tile_rows * kSumsStride;
-          t.prefetch += blocks * lines * kCacheLine;
+      for (int64_t group = task % across; group < groups; group += across) {
+        const int64_t column = panels * group / groups * kBlockColumns;
+        const int64_t columns = std::min(panels * (group + 1) / groups * kBlockColumns, b.columns) - column;
+        const Epilogue epilogue = output.at(0, block.first, column * results.item_size);
+        aim_at(t, b, column);
+        t.factors = advanced(factors, column * int64_t{sizeof(float)});
+        if (direct) {
+          t.c = epilogue.out;
+          t.addend = epilogue.addend;
+          t.residual = epilogue.fusion.residual;
+        }
+        backend.multiply(t, block.rows, columns);
+        if (!direct) {
+          results.finish(t.c, kSumsStride, block.rows, columns, epilogue);
         }
       }
-      const int64_t column = first_panel * kBlockColumns;
-      results.finish(sums, kSumsStride, count, std::min(kTaskColumns, b.columns - column),
-                     output.at(0, first, column * results.item_size));
     });
   });
+}
+
+void compact_gemm(const SlimTensor& a, const CompactWeight& b, const Kernels& results, const Epilogue& out) {
+  constexpr int64_t kLeastRows = 48;  // of a block, for which a thread reads the whole weight
+  constexpr int64_t kMostRows = 192;
+  static constexpr int64_t kStart = 0;
+  const CompactBackend& backend = compact_backend(b.format);
+  const int64_t rows = a.size(0);
+  const int64_t row_bytes = rounded_row_bytes(b);
+  int64_t blocks = ceil_div(rows, std::clamp(l2_cache_size() / 2 / row_bytes, kLeastRows, kMostRows));
+  // A thread that has whole rows rounds them alone, and finds them in its own cache for the next layer.
+  if (const int64_t even = round_up<int64_t>(blocks, num_threads()); rows >= even * kLeastRows) {
+    blocks = even;
+  }
+  const int64_t most = ceil_div(rows, blocks);
+  const int64_t spare_bytes = b.padded_depth() * int64_t{sizeof(float)};
+  const int64_t depth = b.format == CompactFormat::Int8Rotated ? b.padded_depth() : b.depth;
+  const auto round = [&](int64_t index, std::byte* memory) {
+    const int64_t first = rows * index / blocks;
+    const int64_t count = rows * (index + 1) / blocks - first;
+    std::byte* spare = memory + most * row_bytes;
+    auto* starts = reinterpret_cast<const std::byte**>(spare + spare_bytes);
+    auto* scales = reinterpret_cast<RowScale*>(starts + most);
+    for (int64_t row = 0; row < count; ++row) {
+      starts[row] = memory + row * row_bytes;
+      scales[row] =
+          backend.round_row(a.bytes() + (first + row) * byte_stride(a, 0), b.depth, memory + row * row_bytes, spare);
+    }
+    Tile t{};
+    t.a = starts;
+    t.offsets = &kStart;
+    t.segments = 1;
+    t.steps = ceil_div(depth, backend.step_depth);
+    t.scales = scales;
+    t.scales_step = 1;
+    return RowBlocks::Block{t, first, count};
+  };
+  const int64_t nbytes = most * (row_bytes + int64_t{sizeof(std::byte*) + sizeof(RowScale)}) + spare_bytes;
+  multiply_blocks({blocks, most, nbytes, std::cref(round)}, b, nullptr, results, out);
 }
 
 }  // namespace slim::cpu

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "core/tensor.h"
-#include "cpu/kernels.h"
+#include "cpu/backends.h"
 
 namespace slim::cpu {
 
@@ -12,7 +12,7 @@ namespace slim::cpu {
 // has a grid of one axis and one segment, and a convolution has its output pixels and its kernel's taps.
 // Strides and offsets are in bytes.
 struct GemmRows {
-  const std::byte* data;  // of Kernels::lhs_dtype
+  const std::byte* data;  // of Backend::lhs_dtype
   int64_t batch_stride;
   Dims sizes, strides;
   IntSpan segments;
@@ -32,13 +32,13 @@ struct GemmColumns {
   static GemmColumns of(const SlimTensor& matrices);
   // The packed copy that is kept with a constant `weight`. Only the first call asks `arrange` for the weight as
   // [batches, depth, count], from a first column on. That must follow from the view `weight` alone.
-  static GemmColumns packed_once(const Kernels& kernels, const SlimTensor& weight, int64_t batches, int64_t depth,
+  static GemmColumns packed_once(const Backend& backend, const SlimTensor& weight, int64_t batches, int64_t depth,
                                  int64_t columns,
                                  const std::function<SlimTensor(int64_t first, int64_t count)>& arrange);
   // These two are for the constant `matrices`, and leave it as of() gives it unless it has a packed copy. The first
   // makes one if that repays: with `rows` rows on the left, and later uses.
-  static GemmColumns for_rows(const Kernels& kernels, const SlimTensor& matrices, int64_t rows);
-  static GemmColumns for_one_row(const Kernels& kernels, const SlimTensor& matrices);
+  static GemmColumns for_rows(const Backend& backend, const SlimTensor& matrices, int64_t rows);
+  static GemmColumns for_one_row(const Backend& backend, const SlimTensor& matrices);
 };
 
 // The fusion for the results that start `offset` bytes further on.
@@ -84,14 +84,11 @@ class WithoutSubnormals {
 };
 
 // There is at least one batch, row, column and product. The output overlaps neither operand.
-void gemm(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out);
+void gemm(const Backend& backend, const GemmRows& a, const GemmColumns& b, const GemmOutput& out);
 
-// The same for one row of Kernels::sum_dtype per batch, at the speed of reading `b` once. Either its rows or
+// The same for one row of Backend::sum_dtype per batch, at the speed of reading `b` once. Either its rows or
 // its columns are dense, or were before it was packed.
-void gemv(const Kernels& kernels, const std::byte* a, int64_t a_batch_stride, const GemmColumns& b,
+void gemv(const Backend& backend, const std::byte* a, int64_t a_batch_stride, const GemmColumns& b,
           const GemmOutput& out);
-
-// Runs t over `rows` rows, in tiles of nearly equal height, since a thin tile leaves the multipliers idle.
-void run_tiles(const Kernels& kernels, const Tile& t, int64_t rows, int64_t width);
 
 }  // namespace slim::cpu

@@ -48,12 +48,12 @@ struct Verdict {
 
 class Worker {
  public:
-  Worker(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side,
+  Worker(const Backend& backend, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side,
          int64_t most_patches)
-      : kernels_(kernels), a_(a), b_(b), out_(out), side_(side), most_patches_(most_patches) {}
+      : backend_(backend), a_(a), b_(b), out_(out), side_(side), most_patches_(most_patches) {}
 
   void run(int64_t first, int64_t count, int64_t first_column, Verdict& verdict) {
-    const int64_t columns = std::min(kGroupBytes / kernels_.sum_size, b_.columns - first_column);
+    const int64_t columns = std::min(kGroupBytes / backend_.sum_size, b_.columns - first_column);
     patches_.clear();
     for (int64_t i = 0; i < count; ++i) {
       patches_.push_back(locate(first + i));
@@ -65,8 +65,8 @@ class Worker {
         transforms_.input({patches_[i].input + channel * size_, a_.strides[Down], a_.strides[Across]},
                           inputs_.square(side_ + 2, i * kSliceBytes), depth);
       }
-      for (int64_t column = 0; column < columns; column += kernels_.panel) {
-        const int64_t width = std::min(kernels_.panel, columns - column);
+      for (int64_t column = 0; column < columns; column += backend_.panel) {
+        const int64_t width = std::min(backend_.panel, columns - column);
         if (const auto zeros = transform_weights(channel, depth, first_column + column, width)) {
           verdict.zeros = zeros;
           return;
@@ -103,12 +103,12 @@ class Worker {
   WinogradKernels::Zeros transform_weights(int64_t channel, int64_t depth, int64_t column, int64_t width) {
     Square taps = taps_.square(3, 0);
     if (b_.packed) {
-      const int64_t tap_bytes = channels_ * width * kernels_.item_size;
-      taps = {const_cast<std::byte*>(b_.data) + (column * b_.depth + channel * width) * kernels_.item_size,
+      const int64_t tap_bytes = channels_ * width * backend_.item_size;
+      taps = {const_cast<std::byte*>(b_.data) + (column * b_.depth + channel * width) * backend_.item_size,
               3 * tap_bytes, tap_bytes};
     }
     for (int64_t tap = 0; !b_.packed && tap < kTaps; ++tap) {
-      kernels_.pack(b_.data + column * b_.column_stride + (tap * channels_ + channel) * b_.depth_stride,
+      backend_.pack(b_.data + column * b_.column_stride + (tap * channels_ + channel) * b_.depth_stride,
                     b_.depth_stride, b_.column_stride, depth, width, taps_.plane(tap));
     }
     return transforms_.weight(taps, weights_.square(side_ + 2, 0), depth * width);
@@ -120,23 +120,23 @@ class Worker {
     t.a = rows_.data();
     t.offsets = &offset;
     t.segments = 1;
-    t.steps = depth / kernels_.step_depth;
-    t.a_step = size_ * kernels_.step_depth;
+    t.steps = depth / backend_.step_depth;
+    t.a_step = size_ * backend_.step_depth;
     t.c_stride = t.addend_stride = kGroupBytes;
     t.far_c = true;
     for (int64_t plane = 0; plane < planes_; ++plane) {
       offset = inputs_.plane(plane) - inputs_.plane(0);
       t.b = t.prefetch = weights_.plane(plane);
-      t.c = sums_.plane(plane) + column * kernels_.sum_size;
+      t.c = sums_.plane(plane) + column * backend_.sum_size;
       t.addend = add ? t.c : nullptr;
-      run_tiles(transforms_.products != nullptr ? *transforms_.products : kernels_, t, std::ssize(patches_), width);
+      (transforms_.products != nullptr ? *transforms_.products : backend_).multiply(t, std::ssize(patches_), width);
     }
   }
 
   bool write_patch(int64_t index, int64_t column, int64_t columns) const {
     const Patch& patch = patches_[index];
     const Square sums = sums_.square(side_ + 2, index * kGroupBytes);
-    const Epilogue whole = out_.take != nullptr ? Epilogue{} : out_.at(0, patch.row, column * kernels_.item_size);
+    const Epilogue whole = out_.take != nullptr ? Epilogue{} : out_.at(0, patch.row, column * backend_.item_size);
     if (out_.take == nullptr && patch.top == 0 && patch.left == 0 && whole.fusion.residual == nullptr &&
         whole.fusion.activation.kind == Activation::None) {
       return transforms_.output(sums, {whole.out, width_ * whole.out_stride, whole.out_stride}, columns, whole.addend);
@@ -154,23 +154,23 @@ class Worker {
       if (out_.take != nullptr) {
         (*out_.take)(line);
       } else {
-        kernels_.finish(line.data, line.stride, line.rows, columns, out_.at(0, line.row, column * kernels_.item_size));
+        backend_.finish(line.data, line.stride, line.rows, columns, out_.at(0, line.row, column * backend_.item_size));
       }
     }
     return sound;
   }
 
-  const Kernels& kernels_;
+  const Backend& backend_;
   const GemmRows& a_;
   const GemmColumns& b_;
   const GemmOutput& out_;
   int64_t side_, most_patches_;
-  const WinogradKernels& transforms_ = side_ == 2 ? kernels_.winograd2 : kernels_.winograd4;
-  int64_t size_ = item_size(kernels_.lhs_dtype);  // of both operands, once transformed
+  const WinogradKernels& transforms_ = side_ == 2 ? backend_.winograd2 : backend_.winograd4;
+  int64_t size_ = item_size(backend_.lhs_dtype);  // of both operands, once transformed
   int64_t height_ = a_.sizes[Down], width_ = a_.sizes[Across], channels_ = b_.depth / kTaps;
   int64_t planes_ = count_planes(side_);
-  Planes taps_{kTaps, kSliceBytes * kernels_.panel};
-  Planes weights_{planes_, kSliceBytes * kernels_.panel};
+  Planes taps_{kTaps, kSliceBytes * backend_.panel};
+  Planes weights_{planes_, kSliceBytes * backend_.panel};
   Planes inputs_{planes_, kSliceBytes * most_patches_};
   Planes sums_{planes_, kGroupBytes * most_patches_};
   Planes results_{side_ * side_, kGroupBytes};
@@ -179,10 +179,10 @@ class Worker {
 };
 
 // The output is incomplete where the values do not suit that side.
-void winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side,
+void winograd(const Backend& backend, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side,
               Verdict& verdict) {
   const int64_t patches = count_patches(a, side);
-  const int64_t group = kGroupBytes / kernels.sum_size;
+  const int64_t group = kGroupBytes / backend.sum_size;
   const int64_t groups = ceil_div(b.columns, group);
   const int threads = threads_for(static_cast<double>(patches) * static_cast<double>(b.depth * b.columns));
   const int64_t fitting = std::clamp(l2_cache_size() / (count_planes(side) * (kGroupBytes + kSliceBytes)),
@@ -192,7 +192,7 @@ void winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, c
   Tasks tasks(blocks * groups, threads);
   parallel(threads, [&](int thread, int team) {
     const WithoutSubnormals mode(true);
-    Worker worker(kernels, a, b, out, side, ceil_div(patches, blocks));
+    Worker worker(backend, a, b, out, side, ceil_div(patches, blocks));
     tasks.run(thread, team, [&](int64_t task) {
       const int64_t first = patches * (task / groups) / blocks;
       const int64_t count = patches * (task / groups + 1) / blocks - first;
@@ -206,15 +206,15 @@ void winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, c
 
 // With patches of this side, or directly if it is 0. Only an image whose own values do not suit is done again, so no
 // result depends on the other images.
-void convolve(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side) {
+void convolve(const Backend& backend, const GemmRows& a, const GemmColumns& b, const GemmOutput& out, int64_t side) {
   if (side == 0) {
-    gemm(kernels, a, b, out);
+    gemm(backend, a, b, out);
     return;
   }
   Verdict verdict(a.sizes[Image]);
-  winograd(kernels, a, b, out, side, verdict);
+  winograd(backend, a, b, out, side, verdict);
   if (verdict.zeros != WinogradKernels::Harmless) {
-    convolve(kernels, a, b, out, side - 2);
+    convolve(backend, a, b, out, side - 2);
     return;
   }
   for (int64_t image = 0; image < a.sizes[Image]; ++image) {
@@ -224,7 +224,7 @@ void convolve(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, c
       one.sizes[Image] = 1;
       GemmOutput own = out;
       own.epilogue = out.at(0, image * a.sizes[Down] * a.sizes[Across], 0);
-      convolve(kernels, one, b, own, side - 2);
+      convolve(backend, one, b, own, side - 2);
     }
   }
 }
@@ -244,19 +244,19 @@ bool has_3x3_windows(const GemmRows& a, int64_t size) {
 
 }  // namespace
 
-bool suits_winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b) {
+bool suits_winograd(const Backend& backend, const GemmRows& a, const GemmColumns& b) {
   constexpr int64_t kLeastChannels = 32;
   constexpr int64_t kMostExactDepth = INT32_MAX / (4 * 255 * 128);  // integer sums come out four times too large
-  return kernels.winograd2.input != nullptr && b.batches == 1 && has_3x3_windows(a, item_size(kernels.lhs_dtype)) &&
+  return backend.winograd2.input != nullptr && b.batches == 1 && has_3x3_windows(a, item_size(backend.lhs_dtype)) &&
          std::min(a.sizes[Down], a.sizes[Across]) >= 4 && std::min(b.depth / kTaps, b.columns) >= kLeastChannels &&
-         a.strides[Across] % (kernels.lanes * kernels.sum_size) == 0 && b.columns % kernels.lanes == 0 &&
-         (kernels.sum_dtype != DType::Int32 || b.depth <= kMostExactDepth) && cost(a, 2) < kTaps * count_patches(a, 1);
+         a.strides[Across] % (backend.lanes * backend.sum_size) == 0 && b.columns % backend.lanes == 0 &&
+         (backend.sum_dtype != DType::Int32 || b.depth <= kMostExactDepth) && cost(a, 2) < kTaps * count_patches(a, 1);
 }
 
-void convolve_rows(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out) {
-  const bool suits = suits_winograd(kernels, a, b);
-  const bool large = suits && kernels.winograd4.input != nullptr && cost(a, 4) < cost(a, 2);
-  convolve(kernels, a, b, out, large ? 4 : suits ? 2 : 0);
+void convolve_rows(const Backend& backend, const GemmRows& a, const GemmColumns& b, const GemmOutput& out) {
+  const bool suits = suits_winograd(backend, a, b);
+  const bool large = suits && backend.winograd4.input != nullptr && cost(a, 4) < cost(a, 2);
+  convolve(backend, a, b, out, large ? 4 : suits ? 2 : 0);
 }
 
 }  // namespace slim::cpu

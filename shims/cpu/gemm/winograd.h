@@ -7,10 +7,10 @@
 namespace slim::cpu {
 
 // Whether these operands of gemm() are such a convolution's, and the method is faster for their sizes.
-bool suits_winograd(const Kernels& kernels, const GemmRows& a, const GemmColumns& b);
+bool suits_winograd(const Backend& backend, const GemmRows& a, const GemmColumns& b);
 
 // As gemm(), which it calls where the operands or their values do not suit. The epilogue scales nothing, and its addend
 // is one row. Floats may be written twice, so with operands that suit, their residual must not be the output.
-void convolve_rows(const Kernels& kernels, const GemmRows& a, const GemmColumns& b, const GemmOutput& out);
+void convolve_rows(const Backend& backend, const GemmRows& a, const GemmColumns& b, const GemmOutput& out);
 
 }  // namespace slim::cpu

@@ -95,6 +95,21 @@ struct SignedDot {
 };
 #endif
 
+// The one that takes four bytes at once, if the processor can.
+#ifdef __aarch64__
+using FullDot = SignedDot;
+#else
+using FullDot = QuadDot;
+#endif
+
+SLIM_INLINE Words magnitude_bits(Vector<float> values) { return Words(values) & 0x7fffffff; }
+
+inline constexpr float kLeastMagnitude = 1e-35F;  // below it, the inverse of a scale could overflow
+
+SLIM_INLINE Vector<float> inverse_of(Vector<float> scale) {
+  return Vector<float>(magnitude_bits(scale)) > kLeastMagnitude ? 1 / scale : Vector<float>{};
+}
+
 // Stores the low byte of each lane.
 SLIM_INLINE void store_bytes(std::byte* to, Integers values) {
 #if defined(__AVX512F__)

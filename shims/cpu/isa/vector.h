@@ -86,9 +86,15 @@ SLIM_INLINE V settled(V sum) {
   return sum;
 }
 
+// These two give `b` if either is NaN.
 template <class V>
 SLIM_INLINE V larger(V a, V b) {
   return a > b ? a : b;
+}
+
+template <class V>
+SLIM_INLINE V smaller(V a, V b) {
+  return a < b ? a : b;
 }
 
 template <class T>
@@ -189,6 +195,59 @@ SLIM_INLINE V pick_lanes(V values, Lanes lanes) {
   return __builtin_shufflevector(values, lanes);
 #else
   return __builtin_shuffle(values, lanes);
+#endif
+}
+
+// Gives every lane the result of combining all.
+template <class V, class Combine>
+SLIM_INLINE V across_lanes(V values, const Combine& combine) {
+  SLIM_UNROLL for (int apart = kLanes<float> / 2; apart > 0; apart /= 2) {
+    values = combine(values, pick_lanes(values, lane_numbers<float>() ^ apart));
+  }
+  return values;
+}
+
+template <class V>
+SLIM_INLINE V largest_lane(V values) {
+  return across_lanes(values, [](V a, V b) __attribute__((always_inline)) { return larger(a, b); });
+}
+
+// The first `count` lanes of four bytes, at least one, with zeros for the rest, whose memory is not touched.
+SLIM_INLINE Words read_lanes(const std::byte* from, int64_t count) {
+#if defined(__AVX512F__)
+  return Words(_mm512_maskz_loadu_epi32((1U << count) - 1, from));
+#else
+  if (count == kLanes<float>) {
+    return read<Words>(from);
+  }
+#ifdef __AVX2__
+  return Words(_mm256_maskload_epi32(reinterpret_cast<const int*>(from),
+                                     __m256i(lane_numbers<float>() < static_cast<int>(count))));
+#else
+  return Words{read<uint32_t>(from), count > 1 ? read<uint32_t>(from + 4) : 0,
+               count > 2 ? read<uint32_t>(from + 8) : 0};
+#endif
+#endif
+}
+
+SLIM_INLINE void write_lanes(std::byte* to, Words values, int64_t count) {
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_epi32(to, (1U << count) - 1, __m512i(values));
+#else
+  if (count == kLanes<float>) {
+    write(to, values);
+    return;
+  }
+#ifdef __AVX2__
+  _mm256_maskstore_epi32(reinterpret_cast<int*>(to), __m256i(lane_numbers<float>() < static_cast<int>(count)),
+                         __m256i(values));
+#else
+  SLIM_UNROLL for (int64_t i = 0; i < kLanes<float> - 1; ++i) {
+    if (i < count) {
+      write(to + 4 * i, values[i]);
+    }
+  }
+#endif
 #endif
 }
 

@@ -1,9 +1,10 @@
-// The transforms of Winograd's F(2×2, 3×3) and F(4×4, 3×3). Their contracts are in cpu/kernels.h.
+// The transforms of Winograd's F(2×2, 3×3) and F(4×4, 3×3). Their contracts are in cpu/backends.h.
 //
 // The first evaluates at 0, ±1 and infinity. The second takes ±5/8 and ±3/2, which halve the error of ±1 and ±2.
 // All divisions are left to the outputs, of which there are fewest.
 #pragma once
 
+#include "cpu/backends.h"
 #include "cpu/isa/vector.h"
 
 // NOLINTBEGIN(*-c-arrays)

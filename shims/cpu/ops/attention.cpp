@@ -2,6 +2,8 @@
 // Keys and values are then the unpacked side of both products, the softmax needs no sums across lanes, and its
 // exponentials are already packed for the second product. A block of scores stays in the level 1 cache.
 // With too few queries to fill the lanes, each takes two vector-matrix products instead.
+#include "cpu/ops/attention.h"
+
 #include <cmath>
 #include <limits>
 #include <vector>
@@ -15,27 +17,7 @@
 namespace slim::cpu {
 namespace {
 
-constexpr int64_t kBlockKeys = 96;
-
-// The operands with dense rows; the mask and logsumexp are in the dtype of sums.
-struct Problem {
-  SlimTensor query, key, value, mask, out, logsumexp;
-  bool causal;
-  double scale;
-};
-
-// One head's [sequence, depth] matrix.
-struct Matrix {
-  std::byte* data = nullptr;
-  int64_t stride = 0;
-
-  Matrix() = default;
-  Matrix(std::byte* first, int64_t row_bytes) : data(first), stride(row_bytes) {}
-  Matrix(const SlimTensor& tensor, int64_t batch, int64_t head)
-      : data(tensor.bytes() + batch * byte_stride(tensor, 0) + head * byte_stride(tensor, 1)),
-        stride(byte_stride(tensor, 2)) {}
-  std::byte* row(int64_t index) const { return data + index * stride; }
-};
+using Problem = AttentionProblem;
 
 // Rows that will be needed soon, fetched a few at a time between pieces of arithmetic. A head's rows are short and far
 // apart, so the processor does not fetch them ahead by itself.
@@ -69,81 +51,6 @@ class Lookahead {
   int size_ = 0, next_ = 0;
 };
 
-struct Keys {
-  int64_t begin, end;
-};
-
-// For each block of `height` queries, the run of keys outside which the mask hides all. A cache that is mostly
-// empty then costs what its filled part does.
-template <class S>
-class VisibleKeys {
- public:
-  VisibleKeys(const Problem& p, int64_t height) : all_{0, p.key.size(2)} {
-    if (!p.mask.defined()) {
-      return;
-    }
-    const auto distinct = [&](int64_t dim) { return p.mask.stride(dim) == 0 ? 1 : p.mask.size(dim); };
-    batches_ = distinct(0);
-    heads_ = distinct(1);
-    blocks_ = ceil_div(distinct(2), height);
-    runs_.resize(batches_ * heads_ * blocks_);
-    constexpr int64_t kGrain = 1 << 17;
-    parallel_for(std::ssize(runs_), kGrain / (height * all_.end), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        const Matrix mask(p.mask, i / blocks_ / heads_, i / blocks_ % heads_);
-        Keys run{all_.end, 1};
-        for (int64_t query = i % blocks_ * height; query < std::min((i % blocks_ + 1) * height, distinct(2)); ++query) {
-          const Keys row = of_row(reinterpret_cast<const S*>(mask.row(query)));
-          run = {std::min(run.begin, row.begin), std::max(run.end, row.end)};
-        }
-        // Whole blocks and vectors, so that the sums are those over all keys, to the last bit.
-        runs_[i] = {p.causal || run.begin >= run.end ? 0 : run.begin / kBlockKeys * kBlockKeys,
-                    std::min(round_up(run.end, kStride), all_.end)};
-      }
-    });
-    all_.end = std::ranges::max(runs_, {}, &Keys::end).end;
-  }
-
-  int64_t end() const { return all_.end; }
-  Keys of(int64_t batch, int64_t head, int64_t block) const {
-    return runs_.empty() ? all_ : runs_[(batch % batches_ * heads_ + head % heads_) * blocks_ + block % blocks_];
-  }
-
- private:
-  static constexpr int64_t kStride = 16;
-  static constexpr S kHidden = std::numeric_limits<S>::lowest() / 2;  // its exponential is 0 beside any other's
-
-  static bool hides_stride(const S* mask) {
-    int hidden = 0;
-    for (int64_t i = 0; i < kStride; ++i) {
-      hidden += mask[i] < kHidden ? 1 : 0;
-    }
-    return hidden == kStride;
-  }
-
-  Keys of_row(const S* mask) const {
-    Keys run = all_;
-    while (run.end >= kStride && hides_stride(mask + run.end - kStride)) {
-      run.end -= kStride;
-    }
-    while (run.begin + kStride <= run.end && hides_stride(mask + run.begin)) {
-      run.begin += kStride;
-    }
-    while (run.begin < run.end && mask[run.begin] < kHidden) {
-      ++run.begin;
-    }
-    if (run.begin < run.end) {
-      return run;
-    }
-    // Where all are hidden, those with a finite mask share the attention.
-    return std::all_of(mask, mask + all_.end, [](S value) { return std::isinf(value); }) ? Keys{all_.end, 0} : all_;
-  }
-
-  Keys all_;
-  int64_t batches_ = 1, heads_ = 1, blocks_ = 1;
-  std::vector<Keys> runs_;
-};
-
 // One thread's buffers and loops. S is the type of sums.
 template <class S>
 class Worker {
@@ -156,7 +63,7 @@ class Worker {
         depth_(p.key.size(3)),
         // Keys that are read many times are gathered: strided rows would crowd into a part of the cache's sets.
         gather_(!by_row && (p.query.dtype() != kDTypeOf<S> || p.query.size(2) > sums_.lanes)) {
-    const int64_t panel = sums_.panel;
+    const int64_t panel = tiles_.panel;
     const int64_t block = round_up(depth_, panel) * (by_row ? 1 : panel);
     const int64_t scores = by_row ? round_up(keys_, panel) : kBlockKeys * panel;
     const int64_t gathered = gather_ ? 2 * keys_ * depth_ : 0;
@@ -196,13 +103,13 @@ class Worker {
   void attend_row(int64_t query, Keys run) {
     const int64_t keys = (p_.causal ? std::min(run.end, query + 1) : run.end) - run.begin;
     widen(query_, query, 1, p_.scale, queries_);
-    elements_.dot_columns(bytes(queries_), key_.row(run.begin), key_.stride, depth_, keys, bytes(scores_));
+    by_row_.dot_columns(bytes(queries_), key_.row(run.begin), key_.stride, depth_, keys, bytes(scores_));
     if (mask_.data != nullptr) {
       sums_.finish(bytes(scores_), 0, 1, keys, {bytes(scores_), 0, mask_.row(query) + run.begin * kSize});
     }
-    std::fill(scores_ + keys, scores_ + round_up(keys, sums_.panel), kMasked);
+    std::fill(scores_ + keys, scores_ + round_up(keys, tiles_.panel), kMasked);
     sums_.softmax_row(bytes(scores_), keys, bytes(maximum_), bytes(total_));
-    elements_.add_rows(bytes(scores_), value_.row(run.begin), value_.stride, keys, depth_, bytes(partial_));
+    by_row_.add_rows(bytes(scores_), value_.row(run.begin), value_.stride, keys, depth_, bytes(partial_));
     conclude(query, 1);
     elements_.finish(bytes(partial_), 0, 1, depth_, {out_.row(query), 0, nullptr, 0, total_[0]});
   }
@@ -210,7 +117,7 @@ class Worker {
   void attend_panel(int64_t first, int64_t count, Keys run) {
     const int64_t width = round_up(count, sums_.lanes);
     const Matrix scaled = widen(query_, first, count, p_.scale, spare_);
-    sums_.pack(scaled.data, kSize, scaled.stride, depth_, count, bytes(queries_));
+    tiles_.pack(scaled.data, kSize, scaled.stride, depth_, count, bytes(queries_));
     std::fill_n(maximum_, width, kMasked);
     std::fill_n(total_, width, S{});
     look_ahead(first, first + count);
@@ -219,7 +126,7 @@ class Worker {
     for (int64_t key = run.begin; key < visible; key += kBlockKeys) {
       const int64_t keys = std::min(kBlockKeys, visible - key);
       if (mask_.data != nullptr) {
-        sums_.pack(mask_.row(first) + key * kSize, kSize, mask_.stride, keys, count, bytes(scores_));
+        tiles_.pack(mask_.row(first) + key * kSize, kSize, mask_.stride, keys, count, bytes(scores_));
       }
       multiply(key_rows_, key * key_.stride, kSize, keys, depth_, queries_, width, scores_, mask_.data != nullptr,
                value_.row(key));
@@ -233,10 +140,10 @@ class Worker {
     }
 
     conclude(first, count);
-    for (int64_t d = 0; d < depth_; d += sums_.panel) {
-      const int64_t columns = std::min(sums_.panel, depth_ - d);
+    for (int64_t d = 0; d < depth_; d += tiles_.panel) {
+      const int64_t columns = std::min(tiles_.panel, depth_ - d);
       const int64_t stride = round_up(columns, sums_.lanes);
-      sums_.pack(bytes(partial_ + d * width), kSize, width * kSize, width, columns, bytes(spare_));
+      tiles_.pack(bytes(partial_ + d * width), kSize, width * kSize, width, columns, bytes(spare_));
       for (int64_t i = 0; i < count; ++i) {
         const Epilogue normalise{out_.row(first + i) + d * elements_.item_size, 0, nullptr, 0, total_[i]};
         elements_.finish(bytes(spare_ + i * stride), 0, 1, columns, normalise);
@@ -281,17 +188,16 @@ class Worker {
                 int64_t width, S* c, bool add, const std::byte* next) {
     const int64_t half = gather_ ? kBlockKeys * depth_ * kSize / 2 : 0;
     const int64_t stride = width * kSize;
-    const int64_t step = gather_ ? kTileRows * kSize / 2 : 0;
-    constexpr int64_t kPieceRows = int64_t{2} * kTileRows;
+    const int64_t step = gather_ ? tiles_.tile_rows * kSize / 2 : 0;
+    const int64_t piece_rows = 2 * tiles_.tile_rows;
     constexpr int64_t kBytesPerStep = 64;
     for (int64_t row = 0, piece = 0; row < rows; row += piece) {
-      piece = lookahead_.done() || rows - row < 2 * kPieceRows ? rows - row : kPieceRows;
-      lookahead_.fetch(steps * kBytesPerStep * piece / kPieceRows);
+      piece = lookahead_.done() || rows - row < 2 * piece_rows ? rows - row : piece_rows;
+      lookahead_.fetch(steps * kBytesPerStep * piece / piece_rows);
       std::byte* to = bytes(c + row * width);
-      run_tiles(sums_,
-                {&a[row], &start, 1, steps, a_step, bytes(b), to, stride, add ? to : nullptr, stride,
-                 next + row / kTileRows * steps * step, step, half, false},
-                piece, width);
+      tiles_.multiply({&a[row], &start, 1, steps, a_step, bytes(b), to, stride, add ? to : nullptr, stride,
+                       next + row / tiles_.tile_rows * steps * step, step, half, false},
+                      piece, width);
     }
   }
 
@@ -307,6 +213,8 @@ class Worker {
   const Problem& p_;
   const Kernels& elements_;
   const Kernels& sums_;
+  const Backend& by_row_ = product_backend(p_.query.dtype());
+  const Backend& tiles_ = product_backend(kDTypeOf<S>);
   int64_t keys_, depth_;
   bool gather_;
   int64_t selected_ = -1, next_batch_ = 0, next_head_ = 0;
@@ -321,7 +229,7 @@ template <class S>
 void attend(const Problem& p) {
   const int64_t heads = p.query.size(1);
   const int64_t queries = p.query.size(2);
-  const int64_t panel = kernels_for(kDTypeOf<S>).panel;
+  const int64_t panel = product_backend(kDTypeOf<S>).panel;
   const bool by_row = queries <= std::min<int64_t>(kernels_for(kDTypeOf<S>).lanes / 2, 4);
   const int64_t height = by_row ? 1 : panel;
   const int64_t blocks = ceil_div(queries, height);
@@ -334,9 +242,7 @@ void attend(const Problem& p) {
   parallel(threads, [&](int thread, int team) {
     Worker<S> worker(p, visible.end(), by_row);
     tasks.run(thread, team, [&](int64_t task) {
-      // Causal blocks cost more the later they are, so early and late ones take turns.
-      const int64_t turn = task % blocks;
-      const int64_t first = (turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2) * height;
+      const int64_t first = in_turns(task % blocks, blocks) * height;
       worker.select_head(task / blocks / heads, task / blocks % heads);
       const Keys run = visible.of(task / blocks / heads, task / blocks % heads, first / height);
       by_row ? worker.attend_row(first, run) : worker.attend_panel(first, std::min(height, queries - first), run);
@@ -364,7 +270,9 @@ std::array<SlimTensor, 2> attention(const ops::Attention& op) {
                   logsumexp,
                   op.causal,
                   op.scale};
-  sum_dtype == DType::Float64 ? attend<double>(p) : attend<float>(p);
+  if (!attend_rounded(p, AttentionPrecision::for_keys(op.key))) {
+    sum_dtype == DType::Float64 ? attend<double>(p) : attend<float>(p);
+  }
   if (!has_dense_rows(out)) {
     copy(out, p.out);
   }

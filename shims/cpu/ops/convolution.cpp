@@ -17,24 +17,10 @@
 namespace slim::cpu {
 namespace {
 
-constexpr int64_t kSpace = 3;  // fewer dimensions of space are given leading ones of size 1
 constexpr int64_t kGrainBytes = 1 << 15;
 
-// Along one dimension, tap t of output o reads the input at origin + o * step + t * dilation.
-struct Axis {
-  int64_t origin = 0, step = 1, dilation = 1;
-};
-
-struct Problem {
-  SlimTensor input, out;  // [batch, depth, height, width, channels]
-  SlimTensor weight;      // [groups, out channels of a group, depth, height, width, channels of a group]
-  SlimTensor bias;        // may be undefined
-  std::array<Axis, kSpace> axes;
-  Fusion fusion;
-
-  int64_t taps(int64_t axis) const { return weight.size(axis + 2); }
-  const std::byte* bias_bytes() const { return bias.defined() ? bias.bytes() : nullptr; }
-};
+using Problem = ConvolutionProblem;
+using Axis = Problem::Axis;
 
 // [a, b, space...] as [a, depth, height, width, b].
 SlimTensor as_volume(const SlimTensor& tensor) {
@@ -130,11 +116,11 @@ struct Window {
 template <class Compute>
 void through_contiguous(const SlimTensor& out, const Compute& compute, bool keep_out_readable = false) {
   if (out.is_contiguous() && !keep_out_readable) {
-    compute(out.bytes());
+    compute(out);
     return;
   }
   const SlimTensor result = empty(out.sizes(), out.dtype());
-  compute(result.bytes());
+  compute(result);
   copy(out, result);
 }
 
@@ -199,13 +185,13 @@ void convolve_depthwise(Problem p) {
   const int64_t line_size = p.out.size(3) * p.out.size(4);
   through_contiguous(
       p.out,
-      [&](std::byte* out) {
+      [&](const SlimTensor& out) {
         parallel_for(p.out.numel() / line_size, kGrainBytes / (line_size * p.out.item_size()),
                      [&](int64_t begin, int64_t end) {
                        const WithoutSubnormals mode(true);
                        std::vector<DepthwiseRow::Tap> taps;
                        for (int64_t line = begin; line < end; ++line) {
-                         depthwise_line(p, line, out, taps);
+                         depthwise_line(p, line, out.bytes(), taps);
                        }
                      });
       },
@@ -216,7 +202,7 @@ void convolve_depthwise(Problem p) {
 class WeightMatrices {
  public:
   // Zeros make up the weights for any `channels` beyond its own.
-  WeightMatrices(const Kernels& kernels, const SlimTensor& weight, int64_t channels) {
+  WeightMatrices(const Backend& backend, const SlimTensor& weight, int64_t channels) {
     const int64_t groups = weight.size(0);
     const int64_t columns = weight.size(1);
     const int64_t depth = weight.numel() / (groups * columns * weight.size(-1)) * channels;
@@ -232,7 +218,7 @@ class WeightMatrices {
       return transpose(reshape(part, Dims{groups, count, depth}), 1, 2);
     };
     if (is_constant(weight)) {
-      columns_ = GemmColumns::packed_once(kernels, weight, groups, depth, columns, std::cref(arrange));
+      columns_ = GemmColumns::packed_once(backend, weight, groups, depth, columns, std::cref(arrange));
     } else {
       arranged_ = readable(arrange(0, columns));
       columns_ = GemmColumns::of(arranged_);
@@ -252,10 +238,10 @@ int64_t segment_length(const Problem& p) {
   return p.input.size(-1) / p.weight.size(0) * (has_whole_lines(p) ? p.taps(2) : 1);
 }
 
-void with_operands(const Kernels& kernels, Problem p, int fill, const Multiply& multiply) {
+void with_operands(const Backend& backend, Problem p, int fill, const Multiply& multiply) {
   const int64_t channels = p.input.size(-1) / p.weight.size(0);
-  const WeightMatrices b(kernels, p.weight, channels);
-  const SlimTensor padded = padded_input(p, kernels.lhs_dtype, fill);
+  const WeightMatrices b(backend, p.weight, channels);
+  const SlimTensor padded = padded_input(p, backend.lhs_dtype, fill);
   const Window window(p, padded, has_whole_lines(p));
   multiply(
       {padded.bytes(), channels * padded.item_size(), window.sizes, window.strides, window.taps, segment_length(p)},
@@ -263,18 +249,18 @@ void with_operands(const Kernels& kernels, Problem p, int fill, const Multiply& 
 }
 
 void convolve_dense(const Problem& p) {
-  const Kernels& kernels = kernels_for(p.input.dtype(), segment_length(p) % 2 == 0);
+  const Backend& backend = product_backend(p.input.dtype(), segment_length(p) % 2 == 0);
   const auto multiply = [&](const GemmRows& a, const GemmColumns& b) {
-    const int64_t group_bytes = b.columns * kernels.item_size;
+    const int64_t group_bytes = b.columns * backend.item_size;
     through_contiguous(
         p.out,
-        [&](std::byte* out) {
-          const Epilogue epilogue{out, b.batches * group_bytes, p.bias_bytes(), 0, 1, 1, p.fusion};
-          convolve_rows(kernels, a, b, {epilogue, group_bytes, group_bytes});
+        [&](const SlimTensor& out) {
+          const Epilogue epilogue{out.bytes(), b.batches * group_bytes, p.bias_bytes(), 0, 1, 1, p.fusion};
+          convolve_rows(backend, a, b, {epilogue, group_bytes, group_bytes});
         },
-        p.fusion.residual == p.out.bytes() && suits_winograd(kernels, a, b));
+        p.fusion.residual == p.out.bytes() && suits_winograd(backend, a, b));
   };
-  with_operands(kernels, p, 0, std::cref(multiply));
+  with_operands(backend, p, 0, std::cref(multiply));
 }
 
 // A phase of a transposed convolution that no tap reaches.
@@ -338,10 +324,10 @@ std::array<Axis, kSpace> axes_of(const ops::Convolution& op) {
 
 }  // namespace
 
-void as_product(const Kernels& kernels, const ops::Convolution& op, const SlimTensor& input, std::byte padding,
+void as_product(const Backend& backend, const ops::Convolution& op, const SlimTensor& input, std::byte padding,
                 const Multiply& multiply) {
   const SlimTensor sized = reinterpret(input, op.out_sizes, Dims(op.out_sizes.size()), 0);  // only its sizes count
-  with_operands(kernels,
+  with_operands(backend,
                 {as_volume(input), as_volume(sized), in_groups(as_volume(op.weight), op.groups), {}, axes_of(op), {}},
                 static_cast<int>(padding), multiply);
 }
@@ -353,7 +339,7 @@ SlimTensor convolution(const ops::Convolution& op) {
 }
 
 void convolution(const SlimTensor& out, const ops::Convolution& op, const PostOps& post) {
-  if (out.numel() == 0 || convolve_rounded(out, op, post)) {
+  if (out.numel() == 0) {
     return;
   }
   const SlimTensor residual = post.residual != nullptr ? contiguous(as_volume(*post.residual)) : SlimTensor();
@@ -366,6 +352,11 @@ void convolution(const SlimTensor& out, const ops::Convolution& op, const PostOp
   if (op.transposed) {
     p.weight = transpose(p.weight, 1, -1);
     convolve_phases(p, 0);
+  } else if (const std::optional<RoundedFilters> filters = rounded_filters(op)) {
+    through_contiguous(SlimTensor(p.out), [&](const SlimTensor& result) {
+      p.out = result;
+      convolve_rounded(p, *filters);
+    });
   } else {
     convolve(p);
   }

@@ -1,22 +1,49 @@
-// The part of convolution that the quantized operators share.
+// What the float, rounded and quantized convolutions share.
 #pragma once
 
+#include <optional>
+
+#include "core/compact.h"
 #include "core/ops/convolution.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/ops/ops.h"
 
 namespace slim::cpu {
 
+inline constexpr int64_t kSpace = 3;  // fewer dimensions of space are given leading ones of size 1
+
+struct ConvolutionProblem {
+  // Along one dimension, tap t of output o reads the input at origin + o * step + t * dilation.
+  struct Axis {
+    int64_t origin = 0, step = 1, dilation = 1;
+  };
+
+  SlimTensor input, out;  // [batch, depth, height, width, channels]
+  SlimTensor weight;      // [groups, out channels of a group, depth, height, width, channels of a group]
+  SlimTensor bias;        // may be undefined
+  std::array<Axis, kSpace> axes;
+  Fusion fusion;
+
+  int64_t taps(int64_t axis) const { return weight.size(axis + 2); }
+  const std::byte* bias_bytes() const { return bias.defined() ? bias.bytes() : nullptr; }
+};
+
 using Multiply = std::function<void(const GemmRows&, const GemmColumns&)>;
 
 // Calls `multiply` with the operands of a product whose rows are op's output pixels, and whose batches are its groups.
-// `input` stands for op's, in Kernels::lhs_dtype; with one group it may have more channels, whose weights are 0.
+// `input` stands for op's, in Backend::lhs_dtype; with one group it may have more channels, whose weights are 0.
 // Each byte of its padding is `padding`.
-void as_product(const Kernels& kernels, const ops::Convolution& op, const SlimTensor& input, std::byte padding,
+void as_product(const Backend& backend, const ops::Convolution& op, const SlimTensor& input, std::byte padding,
                 const Multiply& multiply);
 
-// Convolves in 8-bit integers, if the weight is held at that precision or a lower one and the layer gains by it.
-// Returns whether it did.
-bool convolve_rounded(const SlimTensor& out, const ops::Convolution& op, const PostOps& post);
+struct RoundedFilters {
+  CompactWeight weight;
+  SlimTensor factors;  // undefined, or one for each output channel
+};
+
+// Those of a weight that is held at a precision, if this convolution can use them.
+std::optional<RoundedFilters> rounded_filters(const ops::Convolution& op);
+// `p.out` is contiguous. Only the sizes of `p.weight` count.
+void convolve_rounded(ConvolutionProblem p, const RoundedFilters& filters);
 
 }  // namespace slim::cpu

@@ -57,7 +57,7 @@ void integer_matmul(const ops::Matmul& op) {
 void float_matmul(const ops::Matmul& op, const Fusion& fusion) {
   const int64_t rows = op.a.size(-2);
   const int64_t depth = op.a.size(-1);
-  const Kernels& kernels = kernels_for(op.a.dtype(), depth % 2 == 0);
+  const Backend& backend = product_backend(op.a.dtype(), depth % 2 == 0);
   if (depth == 0 || op.alpha == 0) {  // no product counts: multiply zeros, so that the epilogue still runs
     const auto zeros = [&](const SlimTensor& like, int64_t depth_dim) {
       Dims sizes = like.sizes();
@@ -85,22 +85,22 @@ void float_matmul(const ops::Matmul& op, const Fusion& fusion) {
     const SlimTensor a = with_dense_rows(op.a, DType::Float32);
     const bool batched = a.dim() == 3;
     for (int64_t batch = 0; batch < (batched ? a.size(0) : 1); ++batch) {
-      compact_gemm(batched ? select(a, 0, batch) : a, compact_copy(batched ? select(op.b, 0, batch) : op.b), kernels,
-                   out.at(batch, 0, 0));
+      compact_gemm(batched ? select(a, 0, batch) : a, compact_copy(batched ? select(op.b, 0, batch) : op.b),
+                   kernels_for(op.a.dtype()), out.at(batch, 0, 0));
     }
     return;
   }
   // One row uses each weight once, so packing could not repay its time or its memory.
   if (rows == 1 && !is_blocked(op.b) && (op.b.stride(-2) == 1 || op.b.stride(-1) == 1)) {
-    const SlimTensor a = with_dense_rows(op.a, kernels.sum_dtype);
-    gemv(kernels, a.bytes(), batch_stride(a),
-         constant ? GemmColumns::for_one_row(kernels, op.b) : GemmColumns::of(op.b), out);
+    const SlimTensor a = with_dense_rows(op.a, backend.sum_dtype);
+    gemv(backend, a.bytes(), batch_stride(a),
+         constant ? GemmColumns::for_one_row(backend, op.b) : GemmColumns::of(op.b), out);
     return;
   }
-  const GemmColumns b = constant ? GemmColumns::for_rows(kernels, op.b, rows) : GemmColumns::of(op.b);
-  const SlimTensor a = with_dense_rows(op.a, kernels.lhs_dtype);
+  const GemmColumns b = constant ? GemmColumns::for_rows(backend, op.b, rows) : GemmColumns::of(op.b);
+  const SlimTensor a = with_dense_rows(op.a, backend.lhs_dtype);
   const int64_t start = 0;
-  gemm(kernels, {a.bytes(), batch_stride(a), {rows}, {byte_stride(a, -2)}, {&start, 1}, depth}, b, out);
+  gemm(backend, {a.bytes(), batch_stride(a), {rows}, {byte_stride(a, -2)}, {&start, 1}, depth}, b, out);
 }
 
 // The float32 product of contiguous float32 rows and an int8 matrix, which is widened a few columns at a time.
@@ -127,8 +127,8 @@ SlimTensor times_int8(const SlimTensor& a, const SlimTensor& b) {
       const SlimTensor results = narrow(out, 1, task * kFewColumns, count);
       if (dense_columns && rows <= kFewRows) {
         for (int64_t row = 0; row < rows; ++row) {
-          isa().dot_int8_columns(a.bytes() + row * depth * a.item_size(), part.bytes(), part.stride(1), depth, count,
-                                 results.bytes() + row * byte_stride(results, 0));
+          backends().dot_int8_columns(a.bytes() + row * depth * a.item_size(), part.bytes(), part.stride(1), depth,
+                                      count, results.bytes() + row * byte_stride(results, 0));
         }
         return;
       }

@@ -10,7 +10,6 @@
 #include "core/pages.h"
 #include "core/parallel.h"
 #include "cpu/gemm/winograd.h"
-#include "cpu/integer_kernels.h"
 #include "cpu/ops/convolution.h"
 #include "cpu/ops/operands.h"
 
@@ -61,13 +60,13 @@ SlimTensor shifted(const SlimTensor& given, int shift, DType dtype, int64_t chan
 // The sums of one row of int8 with each of the dense columns of `b`, which is not packed.
 void dot_columns(const std::byte* row, const GemmColumns& b, std::byte* sums) {
   parallel_for(b.columns, 4 * kGrain / b.depth, [&](int64_t begin, int64_t end) {
-    integer_kernels().dot_bytes(row, b.data + begin * b.column_stride, b.column_stride, b.depth, end - begin,
-                                sums + begin * 4);
+    backends().exact->dot_columns(row, b.data + begin * b.column_stride, b.column_stride, b.depth, end - begin,
+                                  sums + begin * 4);
   });
 }
 
 // Each output channel's sum of weights, as the product with a row of ones.
-StorageRef weight_sums(const Kernels& kernels, const SlimTensor& weight, const GemmColumns& b) {
+StorageRef weight_sums(const Backend& backend, const SlimTensor& weight, const GemmColumns& b) {
   const auto fill = [&](std::byte* sums) {
     const std::vector<std::byte> ones(b.depth, std::byte{1});
     if (!b.packed && b.batches == 1 && b.depth_stride == 1) {
@@ -78,7 +77,7 @@ StorageRef weight_sums(const Kernels& kernels, const SlimTensor& weight, const G
     const GemmOutput::Take take = [&](const Sums& block) {
       std::memcpy(sums + (block.batch * b.columns + block.column) * 4, block.data, block.columns * 4);
     };
-    gemm(kernels, {ones.data(), 0, {1}, {0}, {&start, 1}, b.depth}, b, {{sums, 0}, 0, 0, &take});
+    gemm(backend, {ones.data(), 0, {1}, {0}, {&start, 1}, b.depth}, b, {{sums, 0}, 0, 0, &take});
   };
   const size_t nbytes = b.batches * b.columns * 4;
   if (is_constant(weight)) {
@@ -92,15 +91,15 @@ StorageRef weight_sums(const Kernels& kernels, const SlimTensor& weight, const G
 // Gives `take` the int32 sums of (input - zero_point) × weight, which lack `offsets`, one for each output channel.
 // Its columns count through all groups.
 void exact_sums(const ops::Convolution& op, int zero_point, int32_t* offsets, const GemmOutput::Take& take) {
-  const Kernels& kernels = integer_kernels().exact;
+  const Backend& backend = *backends().exact;
   // What is left of the zero point in an operand of bytes.
   const auto lowest = [](DType dtype) { return dtype == DType::Int8 ? -128 : 0; };
-  const int left = is_byte(kernels.lhs_dtype) ? zero_point - lowest(op.input.dtype()) + lowest(kernels.lhs_dtype) : 0;
+  const int left = is_byte(backend.lhs_dtype) ? zero_point - lowest(op.input.dtype()) + lowest(backend.lhs_dtype) : 0;
   const SlimTensor input =
-      shifted(op.input, zero_point - left, kernels.lhs_dtype, round_up(op.input.size(1), kernels.step_depth));
+      shifted(op.input, zero_point - left, backend.lhs_dtype, round_up(op.input.size(1), backend.step_depth));
   const auto multiply = [&](const GemmRows& a, const GemmColumns& b) {
     if (left != 0) {
-      const StorageRef sums = weight_sums(kernels, op.weight, b);
+      const StorageRef sums = weight_sums(backend, op.weight, b);
       for (int64_t j = 0; j < b.batches * b.columns; ++j) {
         offsets[j] =
             static_cast<int32_t>(reinterpret_cast<const uint32_t*>(sums->data())[j] * static_cast<uint32_t>(-left));
@@ -110,9 +109,9 @@ void exact_sums(const ops::Convolution& op, int zero_point, int32_t* offsets, co
       block.column += block.batch * b.columns;
       take(block);
     };
-    convolve_rows(kernels, a, b, {{}, 0, 0, &across_groups});
+    convolve_rows(backend, a, b, {{}, 0, 0, &across_groups});
   };
-  as_product(kernels, op, input, static_cast<std::byte>(left), std::cref(multiply));
+  as_product(backend, op, input, static_cast<std::byte>(left), std::cref(multiply));
 }
 
 // Groups too narrow for a tile are convolved as float32, which holds their few products exactly.
@@ -208,7 +207,7 @@ void run_into(const SlimTensor& out, const Quantized& q, const ops::Convolution&
   const GemmOutput::Take take = [&](const Sums& block) {
     const int64_t at = block.row * channels + block.column;
     const int64_t other_size = residual.defined() ? residual.item_size() : 0;
-    integer_kernels().requantize(
+    isa().requantize(
         block.data, block.stride, block.rows, block.columns,
         {&offsets[block.column], &scales[block.column], &bias[block.column], floats, q.activation,
          residual.defined() ? residual.bytes() + at * other_size : nullptr, channels * other_size, residual.dtype(),
@@ -272,12 +271,6 @@ SlimTensor quantized_convolution(const Quantized& op, IntSpan stride, IntSpan pa
   return deliver(
       op, run(op, {op.input, weight, nullptr, c.stride, c.padding, c.dilation, false, groups, c.out_sizes, {}}, dtype,
               op.other != nullptr ? *op.other : SlimTensor()));
-}
-
-void quantized_convolution(const SlimTensor& out, const Quantized& op, const ops::Convolution& layout) {
-  run_into(out, op,
-           {op.input, op.weight, nullptr, layout.stride, layout.padding, layout.dilation, false, 1, out.sizes(), {}},
-           op.other != nullptr ? channels_last(*op.other) : SlimTensor());
 }
 
 SlimTensor quantized_max_pool(const ops::Pooling& op) {

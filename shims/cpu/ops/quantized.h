@@ -35,8 +35,6 @@ SlimTensor quantized_linear(const Quantized& op);
 // The result is channels-last.
 SlimTensor quantized_convolution(const Quantized& op, IntSpan stride, IntSpan padding, IntSpan dilation,
                                  int64_t groups);
-// The same into a channels-last `out`, for operands that are checked, in one group and with the steps of `layout`.
-void quantized_convolution(const SlimTensor& out, const Quantized& op, const ops::Convolution& layout);
 SlimTensor quantized_max_pool(const ops::Pooling& op);
 
 // The int32 product of uint8 or int8 and int8 matrices, which wraps. They are checked.

@@ -1,137 +1,219 @@
-// A float convolution at the precision int8. The weight has a scale for each output channel. Each image gets its own
-// scale and zero point as it comes, so no result depends on the rest of the batch.
+// A float convolution whose weight is held at a precision. Its pixels are taken in blocks. A thread rounds the patch of
+// the input that a block reads, with its padding, and multiplies it while it is in the cache. With int8 each patch gets
+// its own scale and zero point. Blocks follow from one image's sizes alone, so no result depends on the rest of the
+// batch or on the number of threads.
+#include <bit>
+#include <cstring>
+
 #include "core/blocked.h"
-#include "core/packed.h"
-#include "core/pages.h"
-#include "core/parallel.h"
-#include "cpu/integer_kernels.h"
+#include "cpu/gemm/compact.h"
 #include "cpu/ops/convolution.h"
 #include "cpu/ops/operands.h"
-#include "cpu/ops/quantized.h"
 
 namespace slim::cpu {
 namespace {
 
-constexpr int64_t kLeastChannels = 16;  // a stem has fewer, and loses the most by rounding
-constexpr int64_t kRun = 1024;          // of elements that are quantized as one row
-constexpr int64_t kGrain = 1 << 15;
-constexpr float kLeastScaled = 1e-30F;  // so that the inverse of a scale is finite
+constexpr int64_t kSlack = 256;  // bytes that rounding may write, and a line's last step read, beyond a patch
 
-struct RoundedWeight {
-  SlimTensor values, scales;
+// How a patch samples the input along one axis. Where there is one tap or one output, it has only what is read.
+struct Sampling {
+  int64_t taps, size;      // of the filter and of the input
+  int64_t origin, stride;  // the input's index for the first output, and its growth for each further one
+  int64_t gap;             // between the input's indices of neighbours in the patch
+  int64_t step, dilation;  // within the patch
+
+  Sampling(const ConvolutionProblem& p, int64_t d, bool one_output)
+      : taps(p.taps(d)),
+        size(p.input.size(d + 1)),
+        origin(p.axes[d].origin),
+        stride(p.axes[d].step),
+        gap(taps == 1    ? stride
+            : one_output ? p.axes[d].dilation
+                         : 1),
+        step(taps == 1 ? 1 : stride),
+        dilation(one_output ? 1 : p.axes[d].dilation) {}
+
+  int64_t extent(int64_t outputs) const { return (outputs - 1) * step + (taps - 1) * dilation + 1; }
 };
 
-// Floats to bytes: value * inverse + zero.
-void quantize(const float* from, int64_t count, float inverse, float zero, DType dtype, std::byte* to) {
-  static const std::vector<float> ones(2 * kRun, 1);
-  static const std::vector<float> zeros(2 * kRun);
-  const auto rows = [&](int64_t first, int64_t height, int64_t width) {
-    integer_kernels().requantize(reinterpret_cast<const std::byte*>(from + first), kRun * sizeof(float), height, width,
-                                 {reinterpret_cast<const int32_t*>(zeros.data()),
-                                  ones.data(),
-                                  zeros.data(),
-                                  true,
-                                  {},
-                                  nullptr,
-                                  0,
-                                  dtype,
-                                  1,
-                                  0,
-                                  to + first,
-                                  kRun,
-                                  dtype,
-                                  inverse,
-                                  zero});
-  };
-  rows(0, count / kRun, kRun);
-  rows(count - count % kRun, count % kRun != 0 ? 1 : 0, count % kRun);
+// A patch's indices along one axis. Those from `begin` to `end` are inside the input, and the first of them at
+// `source`.
+struct Span {
+  int64_t extent, begin, end, source;
+
+  Span(const Sampling& axis, int64_t first, int64_t outputs) : extent(axis.extent(outputs)) {
+    const int64_t start = axis.origin + first * axis.stride;
+    begin = std::min(ceil_div(std::max<int64_t>(-start, 0), axis.gap), extent);
+    end = std::clamp(ceil_div(std::max<int64_t>(axis.size - start, 0), axis.gap), begin, extent);
+    source = start + begin * axis.gap;
+  }
+  int64_t count() const { return end - begin; }
+  bool has(int64_t index) const { return index >= begin && index < end; }
+};
+
+// A power of two where there are few, which any usual team can share evenly.
+int64_t parts_of(int64_t count, int64_t most) {
+  constexpr uint64_t kFew = 16;
+  const auto parts = static_cast<uint64_t>(ceil_div(count, most));
+  return std::min(static_cast<int64_t>(parts < kFew ? std::bit_ceil(parts) : parts), count);
 }
 
-RoundedWeight rounded(const SlimTensor& weight) {
-  const int64_t channels = weight.size(0);
-  const int64_t length = weight.numel() / channels;
-  const int64_t start = round_up(channels * int64_t{sizeof(float)}, kCacheLine);
-  const auto fill = [&](std::byte* bytes) {
-    const SlimTensor source = reads_in_parts(weight) ? weight : readable(weight);
-    parallel_for(channels, kGrain / length, [&](int64_t begin, int64_t end) {
-      for (int64_t channel = begin; channel < end; ++channel) {
-        const SlimTensor floats = contiguous(readable(select(source, 0, channel)));
-        const float* row = floats.data<float>();
-        const auto [low, high] = integer_kernels().range(row, length);
-        const float scale = std::max({-low, high, kLeastScaled}) / INT8_MAX + 0 * high;
-        reinterpret_cast<float*>(bytes)[channel] = scale;
-        quantize(row, length, 1 / scale, 0, DType::Int8, bytes + start + channel * length);
+// A block is some whole lines of the output, or a part of one line.
+class Patches {
+ public:
+  Patches(const ConvolutionProblem& p, const CompactWeight& weight)
+      : p_(p),
+        backend_(compact_backend(weight.format)),
+        deep_(p, 0, true),
+        down_(p, 1, p.out.size(2) == 1),
+        across_(p, 2, false),
+        channels_(p.input.size(4)),
+        pixel_bytes_(channels_ * backend_.block_bytes / kBlockDepth) {
+    constexpr int64_t kPatchValues = 1 << 14;
+    constexpr int64_t kLeastPixels = 128;  // for which a thread reads the whole weight
+    constexpr int64_t kMostPixels = 1024;
+    const int64_t pixels = std::clamp(kPatchValues / channels_, kLeastPixels, kMostPixels);
+    // Lines that two patches share are rounded twice, so a patch has a few times as many.
+    const int64_t shared = ceil_div(std::max<int64_t>(down_.extent(1) - down_.step, 0), down_.step);
+    const int64_t lines = std::max(pixels / width(), 3 * shared);
+    line_parts_ = lines > 0 ? 1 : parts_of(width(), pixels);
+    plane_parts_ = parts_of(height(), std::max<int64_t>(lines, 1));
+    const int64_t most_lines = ceil_div(height(), plane_parts_);
+    const int64_t most_across = ceil_div(width(), line_parts_);
+    most_pixels_ = most_lines * most_across;
+    line_bytes_ = across_.extent(most_across) * pixel_bytes_;
+    plane_bytes_ = down_.extent(most_lines) * line_bytes_;
+
+    // Neighbouring taps of a line are neighbours in memory, and make one long segment.
+    const int64_t parts = across_.dilation == 1 ? 1 : across_.taps;
+    steps_ = ceil_div(across_.taps / parts * channels_, backend_.step_depth);
+    for (int64_t i = 0; i < deep_.taps * down_.taps * parts; ++i) {
+      segments_.push_back(i / parts / down_.taps * plane_bytes_ +
+                          i / parts % down_.taps * down_.dilation * line_bytes_ +
+                          i % parts * across_.dilation * pixel_bytes_);
+    }
+  }
+
+  int64_t count() const { return p_.out.size(0) * p_.out.size(1) * plane_parts_ * line_parts_; }
+  int64_t most_pixels() const { return most_pixels_; }
+  int64_t nbytes() const { return patch_bytes() + (most_pixels_ + 1) * int64_t{sizeof(std::byte*)}; }
+
+  RowBlocks::Block round(int64_t index, std::byte* patch) const {
+    const int64_t plane = index / line_parts_ / plane_parts_;
+    const int64_t top = height() * (index / line_parts_ % plane_parts_) / plane_parts_;
+    const int64_t lines = height() * (index / line_parts_ % plane_parts_ + 1) / plane_parts_ - top;
+    const int64_t left = width() * (index % line_parts_) / line_parts_;
+    const int64_t pixels = width() * (index % line_parts_ + 1) / line_parts_ - left;
+    auto* scale = reinterpret_cast<RowScale*>(patch + patch_bytes());
+    *scale = fill(patch, plane / p_.out.size(1), {deep_, plane % p_.out.size(1), 1}, {down_, top, lines},
+                  {across_, left, pixels});
+
+    auto* starts = reinterpret_cast<const std::byte**>(scale + 1);
+    const int64_t step = across_.step * pixel_bytes_;
+    for (int64_t y = 0; y < lines; ++y) {
+      const std::byte* start = patch + y * down_.step * line_bytes_;
+      for (int64_t x = 0; x < pixels; ++x, start += step) {
+        starts[y * pixels + x] = start;
       }
-    });
-  };
-  const StorageRef held =
-      copies_of(weight).get(weight, Dims{INT64_MAX - 1}, start + weight.numel(), std::cref(fill), true);
-  return {{held, DType::Int8, weight.sizes(), contiguous_strides(weight.sizes()), start},
-          {held, DType::Float32, Dims{channels}, Dims{1}, 0}};
-}
+    }
+    Tile t{};
+    t.a = starts;
+    t.offsets = segments_.data();
+    t.segments = std::ssize(segments_);
+    t.steps = steps_;
+    t.scales = scale;
+    return {t, (plane * height() + top) * width() + left, lines * pixels};
+  }
 
-// `image` is dense, and `bytes` has its layout. One that is not finite gets NaN for a scale.
-Scaling quantize_image(const SlimTensor& image, const SlimTensor& bytes) {
-  const int64_t parts = ceil_div(image.numel(), kGrain);
-  const auto each_part = [&](const auto& take) {
-    parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
-      for (int64_t part = begin; part < end; ++part) {
-        take(part, image.data<float>() + part * kGrain, std::min(kGrain, image.numel() - part * kGrain));
+ private:
+  int64_t height() const { return p_.out.size(2); }
+  int64_t width() const { return p_.out.size(3); }
+  int64_t patch_bytes() const { return round_up(deep_.taps * plane_bytes_ + kSlack, kCacheLine); }
+
+  RowScale fill(std::byte* patch, int64_t image, const Span& z, const Span& y, const Span& x) const {
+    const SlimTensor& input = p_.input;
+    const int64_t pixel_stride = across_.gap * byte_stride(input, 3);
+    const int64_t line_stride = down_.gap * byte_stride(input, 2);
+    const bool dense = pixel_stride == channels_ * int64_t{sizeof(float)};
+    const auto line = [&](int64_t plane, int64_t index) {
+      const std::byte* first = input.bytes() + image * byte_stride(input, 0) +
+                               (z.source + (plane - z.begin) * deep_.gap) * byte_stride(input, 1) +
+                               y.source * byte_stride(input, 2) + (index - y.begin) * line_stride +
+                               x.source * byte_stride(input, 3);
+      return dense ? Runs{first, 1, 0, x.count() * channels_} : Runs{first, x.count(), pixel_stride, channels_};
+    };
+    RowScale scale{};
+    if (backend_.scale_for != nullptr) {
+      FloatRange range{};
+      for (int64_t plane = z.begin; plane < z.end && x.count() > 0; ++plane) {
+        for (int64_t index = y.begin; index < y.end; index += dense ? y.count() : 1) {
+          const Runs runs = line(plane, index);
+          backend_.extend_range(dense ? Runs{runs.data, y.count(), line_stride, runs.length} : runs, range);
+        }
       }
-    });
-  };
-  std::vector<float> ends(2 * parts);
-  each_part([&](int64_t part, const float* from, int64_t count) {
-    const FloatRange range = integer_kernels().range(from, count);
-    ends[2 * part] = range.low;
-    ends[2 * part + 1] = range.high;
-  });
-  const auto [low, high] = integer_kernels().range(ends.data(), 2 * parts);
-  const float scale = std::max(high / UINT8_MAX - low / UINT8_MAX, kLeastScaled) + 0 * high;
-  const float zero = std::isfinite(scale) ? std::round(-low / scale) : 0;
-  each_part([&](int64_t part, const float* from, int64_t count) {
-    quantize(from, count, 1 / scale, zero, DType::UInt8, bytes.bytes() + part * kGrain);
-  });
-  return {scale, static_cast<int64_t>(zero)};
-}
+      scale = backend_.scale_for(range);
+    }
+    // In the order of memory, since rounding writes beyond a run's end.
+    for (int64_t plane = 0; plane < z.extent; ++plane) {
+      for (int64_t index = 0; index < y.extent; ++index) {
+        std::byte* to = patch + plane * plane_bytes_ + index * line_bytes_;
+        int64_t done = 0;
+        if (z.has(plane) && y.has(index) && x.count() > 0) {
+          std::memset(to, scale.offset, x.begin * pixel_bytes_);
+          backend_.round_runs(line(plane, index), scale, to + x.begin * pixel_bytes_, pixel_bytes_);
+          done = x.end * pixel_bytes_;
+        }
+        std::memset(to + done, scale.offset, line_bytes_ - done + sizeof(float));
+      }
+    }
+    return scale;
+  }
 
-SlimTensor as_pixels(const SlimTensor& image) {
-  const Dims strides = channels_last_strides(image.sizes());
-  return same_layout(image.sizes(), image.strides(), strides) ? image : copy_as(image, strides, image.dtype(), kCpu);
+  const ConvolutionProblem& p_;
+  const CompactBackend& backend_;
+  Sampling deep_, down_, across_;
+  int64_t channels_, pixel_bytes_;
+  int64_t line_parts_, plane_parts_, most_pixels_, line_bytes_, plane_bytes_, steps_;
+  std::vector<int64_t> segments_;
+};
+
+// Where each pixel reads only itself, an image is one long line.
+void join_lines(ConvolutionProblem& p) {
+  bool pointwise = p.input.is_contiguous();
+  for (int64_t d = 0; d < kSpace; ++d) {
+    pointwise &= p.taps(d) == 1 && p.axes[d].origin == 0 && p.axes[d].step == 1;
+  }
+  for (SlimTensor* tensor : {&p.input, &p.out}) {
+    const Dims sizes{tensor->size(0), 1, 1, tensor->size(1) * tensor->size(2) * tensor->size(3), tensor->size(4)};
+    *tensor = pointwise ? reinterpret(*tensor, sizes, contiguous_strides(sizes), 0) : *tensor;
+  }
 }
 
 }  // namespace
 
-bool convolve_rounded(const SlimTensor& out, const ops::Convolution& op, const PostOps& post) {
-  if (!is_constant(op.weight) || copies_of(op.weight).precision() < Precision::Int8 || out.dtype() != DType::Float32 ||
-      op.transposed || op.groups != 1 || std::min(op.weight.size(0), op.weight.size(1)) < kLeastChannels ||
-      post.residual_factor != 1 || op.input.numel() == 0) {
-    return false;
+std::optional<RoundedFilters> rounded_filters(const ops::Convolution& op) {
+  if (!is_constant(op.weight) || op.transposed || op.groups != 1 || op.input.numel() == 0 ||
+      op.weight.dtype() != DType::Float32 || !compacts_filters(copies_of(op.weight).precision(), op.weight.sizes())) {
+    return {};
   }
-  const RoundedWeight weight = rounded(op.weight);
-  for (int64_t at = 0; at < out.size(0); ++at) {
-    const SlimTensor image = as_pixels(narrow(op.input, 0, at, 1));
-    const SlimTensor bytes = empty_strided(image.sizes(), channels_last_strides(image.sizes()), DType::UInt8, kCpu);
-    const SlimTensor residual = post.residual != nullptr ? narrow(*post.residual, 0, at, 1) : SlimTensor();
-    const SlimTensor target = narrow(out, 0, at, 1);
-    const SlimTensor result = as_pixels(target);
-    quantized_convolution(result,
-                          {bytes,
-                           quantize_image(image, bytes),
-                           weight.values,
-                           weight.scales,
-                           weight.scales,
-                           op.bias,
-                           {},
-                           DType::Float32,
-                           post.activation,
-                           residual.defined() ? &residual : nullptr},
-                          op);
-    if (result.bytes() != target.bytes()) {
-      copy(target, result);
-    }
+  const SlimTensor filters = as_filters(op.weight);
+  const SlimTensor factors = is_scaled(filters) ? filters.storage()->blocked_layout()->scales : SlimTensor();
+  // A dilated line is read tap by tap, and each must then fill whole steps.
+  const bool whole_steps = op.dilation.back() == 1 || filters.size(3) == 1 || filters.size(4) % 4 == 0;
+  if (!whole_steps || (factors.defined() && factors.numel() != filters.size(0))) {
+    return {};
   }
-  return true;
+  return RoundedFilters{compact_copy(filters), factors};
+}
+
+void convolve_rounded(ConvolutionProblem p, const RoundedFilters& filters) {
+  p.input = has_dense_rows(p.input) ? p.input : contiguous(p.input);
+  join_lines(p);
+  const Patches patches(p, filters.weight);
+  const auto round = [&](int64_t index, std::byte* memory) { return patches.round(index, memory); };
+  multiply_blocks({patches.count(), patches.most_pixels(), patches.nbytes(), std::cref(round)}, filters.weight,
+                  filters.factors.defined() ? filters.factors.bytes() : nullptr, isa().float32,
+                  {p.out.bytes(), p.out.size(4) * p.out.item_size(), p.bias_bytes(), 0, 1, 1, p.fusion});
 }
 
 }  // namespace slim::cpu

@@ -43,7 +43,7 @@ def write_compact(file: BinaryIO, parts: Parts, runner: Runner) -> tuple[list[st
             file.write(bytes(-file.tell() % _ALIGNMENT))
             left_out = alone and offset >= 0
             use, company = "transposed" if transposed else "plain", "alone" if left_out else "beside"
-            lines.append(f"compact {file.tell()} {use} {company} {name}")
+            lines.append(f"rounded {file.tell()} {use} {company} {name}")
             file.write(held.numpy().data)
             spans += [(offset, offset + stored.size)] * left_out
     return lines, _gaps(spans)

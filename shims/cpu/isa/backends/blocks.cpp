@@ -1,43 +1,27 @@
-// Products with compact weights. Their layouts are in core/compact_format.h, their contracts in cpu/integer_kernels.h.
+// Products with weights that have a scale for each block: int4, and int8 as earlier releases stored it.
 //
 // Columns lie across the lanes, so no sum crosses them. Weights are the unsigned side of the dot product, and what
 // their zero point adds depends on the row alone. Activations are scaled so that no two neighbours sum to more than
 // 128: two products then fit an int16, at a small part of the cost of giving up a bit.
-#pragma once
-
-#include "cpu/integer_kernels.h"
 #include "cpu/isa/dot.h"
-#include "cpu/isa/epilogue.h"
+#include "cpu/isa/tile.h"
 
 // NOLINTBEGIN(*-c-arrays)
 namespace slim::cpu::SLIM_ISA {
+namespace {
 
-inline constexpr int kBlockVectors = kBlockColumns / kLanes<float>;
-inline constexpr uint32_t kInfinityBits = 0x7f800000;
-inline constexpr float kLeastMagnitude = 1e-35F;  // below it, the inverse of a scale could overflow
+constexpr uint32_t kInfinityBits = 0x7f800000;
 
 template <CompactFormat kFormat>
 struct Layout {
-  static constexpr bool kFloats = kFormat == CompactFormat::BFloat16;
   static constexpr bool kAffine = kFormat == CompactFormat::Int4Affine;
-  static constexpr int kGroups = kFloats ? 16 : kFormat == CompactFormat::Int8 ? 8 : 4;
+  static constexpr int kGroups = kFormat == CompactFormat::Int8Blocks ? 8 : 4;
   static constexpr int kZero = kGroups == 8 ? 128 : 8;
   static constexpr int64_t kScales = kGroups * kBlockGroupBytes;
   static constexpr int64_t kBytes = kBlockBytes[static_cast<int>(kFormat)];
   // A row's integers are followed by their scale, and by their sum times -kZero.
-  static constexpr int64_t kRowBytes = kFloats ? 4 * kBlockDepth : kBlockDepth + 8;
+  static constexpr int64_t kRowBytes = kBlockDepth + 8;
 };
-
-SLIM_INLINE Words magnitude_bits(Vector<float> values) { return Words(values) & 0x7fffffff; }
-
-// Gives every lane the result of combining all.
-template <class Combine>
-SLIM_INLINE Integers across_lanes(Integers values, const Combine& combine) {
-  SLIM_UNROLL for (int apart = kLanes<float> / 2; apart > 0; apart /= 2) {
-    values = combine(values, pick_lanes(values, lane_numbers<float>() ^ apart));
-  }
-  return values;
-}
 
 // Magnitudes are compared as integers, among which NaN is the largest. A block that is not finite gets NaN for a scale.
 template <int kZero>
@@ -52,7 +36,7 @@ SLIM_INLINE void quantize_block(const std::byte* from, std::byte* to) {
       most = larger(most, Integers(magnitude_bits(halves[i] + pick_lanes(halves[i], lane_numbers<float>() ^ 1))));
     }
   }
-  most = across_lanes(most, [](Integers a, Integers b) __attribute__((always_inline)) { return larger(a, b); });
+  most = largest_lane(most);
   const auto limit = Vector<float>(most);
   const Vector<float> factor = limit > kLeastMagnitude ? 127 / limit : Vector<float>{};
   Words sum{};
@@ -68,22 +52,17 @@ SLIM_INLINE void quantize_block(const std::byte* from, std::byte* to) {
   write(to + kBlockDepth + 4, static_cast<uint32_t>(total[0]) * static_cast<uint32_t>(-kZero));
 }
 
-template <CompactFormat kFormat>
-void prepare(const std::byte* values, int64_t depth, std::byte* row) {
-  using L = Layout<kFormat>;
-  if constexpr (L::kFloats) {
-    __builtin_memcpy(row, values, 4 * depth);
-    __builtin_memset(row + 4 * depth, 0, 4 * (-depth & (kBlockDepth - 1)));
-  } else {
-    for (; depth >= kBlockDepth; depth -= kBlockDepth, values += 4 * kBlockDepth, row += L::kRowBytes) {
-      quantize_block<L::kZero>(values, row);
-    }
-    if (depth > 0) {
-      std::byte padded[4 * kBlockDepth] = {};
-      __builtin_memcpy(padded, values, 4 * depth);
-      quantize_block<L::kZero>(padded, row);
-    }
+template <class L>
+RowScale round_row(const std::byte* values, int64_t depth, std::byte* row, std::byte* /*spare*/) {
+  for (; depth >= kBlockDepth; depth -= kBlockDepth, values += 4 * kBlockDepth, row += L::kRowBytes) {
+    quantize_block<L::kZero>(values, row);
   }
+  if (depth > 0) {
+    std::byte padded[4 * kBlockDepth] = {};
+    __builtin_memcpy(padded, values, 4 * depth);
+    quantize_block<L::kZero>(padded, row);
+  }
+  return {};
 }
 
 // A vector of columns of a block that is to be packed.
@@ -91,10 +70,6 @@ struct Columns {
   const std::byte* data;
   SLIM_INLINE Vector<float> operator[](int k) const { return load<float>(data + k * kBlockGroupBytes); }
 };
-
-SLIM_INLINE Vector<float> inverse_of(Vector<float> scale) {
-  return Vector<float>(magnitude_bits(scale)) > kLeastMagnitude ? 1 / scale : Vector<float>{};
-}
 
 template <int kZero>
 SLIM_INLINE Integers level(Vector<float> scaled) {
@@ -124,60 +99,37 @@ SLIM_INLINE Vector<float> best_int4_scale(Columns x, Vector<float> extreme) {
   return best * extreme;
 }
 
-template <CompactFormat kFormat>
+template <class L>
 void pack_block(const std::byte* values, std::byte* block) {
-  using L = Layout<kFormat>;
   for (int64_t at = 0; at < kBlockGroupBytes; at += kVectorBytes) {
     const Columns x{values + at};
-    if constexpr (L::kFloats) {
-      for (int group = 0; group < L::kGroups; ++group) {
-        write(block + group * kBlockGroupBytes + at, bfloat16_bits(x[2 * group]) | bfloat16_bits(x[2 * group + 1])
-                                                                                       << 16);
+    Vector<float> extreme{};
+    for (int k = 0; k < kBlockDepth; ++k) {
+      extreme = Integers(magnitude_bits(x[k])) > Integers(magnitude_bits(extreme)) ? x[k] : extreme;
+    }
+    // int8's scale is rounded up, so that nothing is clipped.
+    Vector<float> scale = L::kZero == 8 ? best_int4_scale(x, extreme) : extreme * ((1 + 0x1p-8F) / 127);
+    scale = magnitude_bits(extreme) < kInfinityBits ? scale : splat(__builtin_nanf(""));
+    std::byte* scales = block + L::kScales + at / 2;
+    store<BFloat16>(scales, scale);
+    const Vector<float> inverse = inverse_of(load<BFloat16>(scales));
+    Words groups[L::kGroups] = {};
+    SLIM_UNROLL for (int half = 0; half < 2; ++half) {
+      SLIM_UNROLL for (int k = 16 * half; k < 16 * half + 16; ++k) {
+        const Words code = (Words(level<L::kZero>(x[k] * inverse)) + L::kZero) & (2 * L::kZero - 1);
+        groups[k / 4 % L::kGroups] |= code << (k % 4 * 8 + k / 4 / L::kGroups * 4);
       }
-    } else {
-      Vector<float> extreme{};
-      for (int k = 0; k < kBlockDepth; ++k) {
-        extreme = Integers(magnitude_bits(x[k])) > Integers(magnitude_bits(extreme)) ? x[k] : extreme;
-      }
-      // int8's scale is rounded up, so that nothing is clipped.
-      Vector<float> scale = L::kZero == 8 ? best_int4_scale(x, extreme) : extreme * ((1 + 0x1p-8F) / 127);
-      scale = magnitude_bits(extreme) < kInfinityBits ? scale : splat(__builtin_nanf(""));
-      std::byte* scales = block + L::kScales + at / 2;
-      store<BFloat16>(scales, scale);
-      const Vector<float> inverse = inverse_of(load<BFloat16>(scales));
-      Words groups[L::kGroups] = {};
-      SLIM_UNROLL for (int half = 0; half < 2; ++half) {
-        SLIM_UNROLL for (int k = 16 * half; k < 16 * half + 16; ++k) {
-          const Words code = (Words(level<L::kZero>(x[k] * inverse)) + L::kZero) & (2 * L::kZero - 1);
-          groups[k / 4 % L::kGroups] |= code << (k % 4 * 8 + k / 4 / L::kGroups * 4);
-        }
-      }
-      SLIM_UNROLL for (int group = 0; group < L::kGroups; ++group) {
-        write(block + group * kBlockGroupBytes + at, groups[group]);
-      }
+    }
+    SLIM_UNROLL for (int group = 0; group < L::kGroups; ++group) {
+      write(block + group * kBlockGroupBytes + at, groups[group]);
     }
   }
 }
 
-// Loops over a tile's rows `r` and vectors `v`.
-#define SLIM_EACH_ROW SLIM_UNROLL for (int64_t r = 0; r < kRows; ++r)
-#define SLIM_EACH_VECTOR SLIM_UNROLL for (int64_t v = 0; v < kVectors; ++v)
-
-template <int kRows, int kVectors>
-SLIM_INLINE void add_bfloat16_block(const std::byte* a, int64_t a_stride, const std::byte* const (&b)[kVectors],
-                                    int64_t at, Vector<float> (&sums)[kRows][kVectors]) {
-  _Pragma("GCC unroll 2") for (int64_t group = 0; group < Layout<CompactFormat::BFloat16>::kGroups; ++group) {
-    SLIM_UNROLL for (int64_t half = 0; half < 2; ++half) {
-      Vector<float> weights[kVectors];
-      SLIM_EACH_VECTOR {
-        const auto pair = read<Words>(b[v] + at + group * kBlockGroupBytes);
-        weights[v] = Vector<float>(half == 0 ? pair << 16 : pair & 0xffff0000);
-      }
-      SLIM_EACH_ROW {
-        const Vector<float> value = splat(read<float>(a + r * a_stride + (2 * group + half) * 4));
-        SLIM_EACH_VECTOR { sums[r][v] += value * weights[v]; }
-      }
-    }
+template <class L>
+void pack_panel(std::byte* values, int64_t depth, std::byte* panel) {
+  for (int64_t k = 0; k < depth; k += kBlockDepth, panel += L::kBytes) {
+    pack_block<L>(values + k * kBlockGroupBytes, panel);
   }
 }
 
@@ -232,9 +184,24 @@ SLIM_INLINE void add_integer_block(const std::byte* a, int64_t a_stride, const s
   }
 }
 
-template <CompactFormat kFormat, class Dot, int kRows, int kPanels>
-void compact_tile(const CompactTile& t) {
-  using L = Layout<kFormat>;
+// sums = a × b, for a few rows and panels and the whole depth. Strides are in bytes.
+struct BlockTile {
+  const std::byte* a;
+  int64_t a_stride;
+  const std::byte* b;
+  int64_t panels, blocks;  // with fewer panels than the tile has, it repeats the last
+  std::byte* sums;
+  int64_t sums_stride;
+  const std::byte* prefetch;  // memory that a later tile needs
+  int64_t prefetch_lines;     // for each block
+};
+
+// It also holds a block's products and their operands in registers, so it is lower than the other back ends' tiles.
+constexpr int64_t kPanels = kBlockVectors < kPanelVectors ? kPanelVectors / kBlockVectors : 1;
+constexpr int kMostRows = kBlockVectors > kPanelVectors ? 2 : 4;
+
+template <class L, class Dot, int kRows>
+void block_tile(const BlockTile& t) {
   constexpr int kVectors = kPanels * kBlockVectors;
   const std::byte* b[kVectors];
   SLIM_EACH_VECTOR {
@@ -249,17 +216,62 @@ void compact_tile(const CompactTile& t) {
     for (int64_t line = 0; line < t.prefetch_lines; ++line, prefetch += kCacheLine) {
       prefetch_far(prefetch);
     }
-    if constexpr (L::kFloats) {
-      add_bfloat16_block(a, t.a_stride, b, at, sums);
-    } else {
-      add_integer_block<L, Dot>(a, t.a_stride, b, at, sums);
-    }
+    add_integer_block<L, Dot>(a, t.a_stride, b, at, sums);
   }
   SLIM_EACH_ROW SLIM_EACH_VECTOR { write(t.sums + r * t.sums_stride + v * kVectorBytes, sums[r][v]); }
 }
 
-#undef SLIM_EACH_ROW
-#undef SLIM_EACH_VECTOR
+// The rows are evenly spaced. The weight is read as one stream, and the tiles of a panel share out the prefetching of
+// the next.
+template <class L, class Dot>
+void multiply_blocks(const Tile& whole, int64_t rows, int64_t columns) {
+  constexpr int64_t kNearBytes = 1280;  // how far ahead a tile fetches what it will read itself
+  constexpr void (*kByRows[])(const BlockTile&) = {block_tile<L, Dot, 1>, block_tile<L, Dot, 2>,
+                                                   block_tile<L, Dot, kMostRows - 1>, block_tile<L, Dot, kMostRows>};
+  const int64_t panels = (columns + kBlockColumns - 1) / kBlockColumns;
+  const int64_t tiles = (rows + kMostRows - 1) / kMostRows;
+  const int64_t lines = (kPanels * L::kBytes + kCacheLine * tiles - 1) / (kCacheLine * tiles);
+  const int64_t ahead = kPanels == 1 && tiles == 1 ? kNearBytes : kPanels * whole.panel_bytes;
+  const int64_t a_stride = rows > 1 ? whole.a[1] - whole.a[0] : 0;
+  for (int64_t i = 0; i < panels; i += kPanels) {
+    const std::byte* panel = whole.b + i * whole.panel_bytes;
+    BlockTile t{whole.a[0],     a_stride,      panel, panels - i, whole.steps, whole.c + i * kBlockGroupBytes,
+                whole.c_stride, panel + ahead, lines};
+    for (int64_t row = 0; row < rows; row += kMostRows) {
+      kByRows[smaller<int64_t>(kMostRows, rows - row) - 1](t);
+      t.a += kMostRows * a_stride;
+      t.sums += kMostRows * t.sums_stride;
+      t.prefetch += t.blocks * lines * kCacheLine;
+    }
+  }
+}
+
+template <CompactFormat kFormat, class Dot, class L = Layout<kFormat>>
+constexpr CompactBackend kBackend{.step_depth = kBlockDepth,
+                                  .tile_rows = kMostRows,
+                                  .block_bytes = L::kRowBytes,
+                                  .fuses = false,
+                                  .multiply = multiply_blocks<L, Dot>,
+                                  .pack = L::kAffine ? nullptr : pack_panel<L>,
+                                  .round_row = round_row<L>};
+
+template <class Dot>
+void offer_with(Backends& table) {
+  table.compact[static_cast<int>(CompactFormat::Int8Blocks)] = &kBackend<CompactFormat::Int8Blocks, Dot>;
+  table.compact[static_cast<int>(CompactFormat::Int4)] = &kBackend<CompactFormat::Int4, Dot>;
+  table.compact[static_cast<int>(CompactFormat::Int4Affine)] = &kBackend<CompactFormat::Int4Affine, Dot>;
+}
+
+}  // namespace
+
+void offer_blocks([[maybe_unused]] const Abilities& has, Backends& table) {
+  offer_with<FullDot>(table);
+#ifdef __AVX2__
+  if (!has.byte_dots) {
+    offer_with<PairDot>(table);
+  }
+#endif
+}
 
 }  // namespace slim::cpu::SLIM_ISA
 // NOLINTEND(*-c-arrays)

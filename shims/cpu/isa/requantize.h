@@ -1,74 +1,11 @@
-// Exact products of bytes, as steps of the tile in products.h, and the results that quantized operators make of them.
+// The results that quantized operators make of exact sums. The contract is in cpu/kernels.h.
 #pragma once
 
-#include "cpu/integer_kernels.h"
 #include "cpu/isa/dot.h"
-#include "cpu/isa/products.h"
+#include "cpu/isa/epilogue.h"
 
 // NOLINTBEGIN(*-c-arrays)
 namespace slim::cpu::SLIM_ISA {
-
-template <class Dot>
-struct QuadStep {
-  using Element = int8_t;
-  using Lhs = std::conditional_t<Dot::kSigned, int8_t, uint8_t>;
-  using Sums = Words;
-  static constexpr int kDepth = 4;
-  SLIM_INLINE static Words load_a(const std::byte* a) { return splat_word(a); }
-  SLIM_INLINE static Words load_b(const std::byte* b) { return read<Words>(b); }
-  SLIM_INLINE static Words multiply_add(Words a, Words b, Words sum) { return Dot::add(sum, a, b); }
-};
-
-#ifdef __AVX2__
-SLIM_INLINE Shorts widen_bytes(const void* from) {
-#ifdef __AVX512F__
-  return Shorts(_mm512_cvtepi8_epi16(read<__m256i>(from)));
-#else
-  return Shorts(_mm256_cvtepi8_epi16(read<__m128i>(from)));
-#endif
-}
-
-template <class T>
-struct ShortStep {
-  using Element = T;
-  using Lhs = int16_t;
-  using Sums = Words;
-  static constexpr int kDepth = 2;
-  SLIM_INLINE static Words load_a(const std::byte* a) { return splat_word(a); }
-  SLIM_INLINE static Words load_b(const std::byte* b) { return kSize<T> == 1 ? Words(widen_bytes(b)) : read<Words>(b); }
-  SLIM_INLINE static Words multiply_add(Words a, Words b, Words sum) { return sum + multiply_pairs(a, b); }
-};
-#endif
-
-// Where Dot needs it, `b` is made unsigned by adding 128. A column may be taken twice at the end.
-template <class Dot>
-void dot_bytes(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
-               std::byte* sums) {
-  constexpr int kCount = 4;
-  const Words shift = Words{} + (Dot::kSigned ? 0 : 0x80808080);
-  Words excess{};
-  for (int64_t k = 0; k + kVectorBytes <= depth; k += kVectorBytes) {
-    excess = Dot::add(excess, shift, read<Words>(a + k));
-  }
-  for (int64_t first = 0; first < columns; first += kCount) {
-    const auto column = [&](int i) __attribute__((always_inline)) { return first + i < columns ? first + i : first; };
-    Words lanes[kCount] = {};
-    int64_t k = 0;
-    for (; k + kVectorBytes <= depth; k += kVectorBytes) {
-      const auto x = read<Words>(a + k);
-      SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
-        lanes[i] = Dot::add(lanes[i], read<Words>(b + column(i) * stride + k) ^ shift, x);
-      }
-    }
-    SLIM_UNROLL for (int i = 0; i < kCount; ++i) {
-      auto sum = add_lanes<uint32_t, kLanes<float>>(lanes[i] - excess);
-      for (int64_t rest = k; rest < depth; ++rest) {
-        sum = settled(sum + read<int8_t>(a + rest) * read<int8_t>(b + column(i) * stride + rest));
-      }
-      write(sums + column(i) * 4, sum);
-    }
-  }
-}
 
 SLIM_INLINE int64_t size_of(DType dtype) { return dtype == DType::Float32 ? 4 : dtype == DType::BFloat16 ? 2 : 1; }
 
@@ -173,35 +110,6 @@ inline void requantize(const std::byte* sums, int64_t sums_stride, int64_t rows,
   } else {
     requantize_rows(sums, sums_stride, rows, columns, Requantize(shared));
   }
-}
-
-inline FloatRange float_range(const float* values, int64_t count) {
-  constexpr int64_t kStreams = 2;
-  Vector<float> lows[kStreams] = {};
-  Vector<float> highs[kStreams] = {};
-  Vector<float> zeros[kStreams] = {};  // unless a value is not finite
-  int64_t i = 0;
-  for (; i + kStreams * kLanes<float> <= count; i += kStreams * kLanes<float>) {
-    SLIM_UNROLL for (int64_t s = 0; s < kStreams; ++s) {
-      const auto x = read<Vector<float>>(values + i + s * kLanes<float>);
-      lows[s] = x < lows[s] ? x : lows[s];
-      highs[s] = x > highs[s] ? x : highs[s];
-      zeros[s] += x * 0;
-    }
-  }
-  FloatRange range{};
-  float zero = 0;
-  const auto take = [&](float low, float high, float nothing) {
-    range = {low < range.low ? low : range.low, high > range.high ? high : range.high};
-    zero += nothing;
-  };
-  for (int at = 0; at < kStreams * kLanes<float>; ++at) {
-    take(lows[at % kStreams][at / kStreams], highs[at % kStreams][at / kStreams], zeros[at % kStreams][at / kStreams]);
-  }
-  for (; i < count; ++i) {
-    take(values[i], values[i], values[i] * 0);
-  }
-  return {range.low, range.high + zero};
 }
 
 }  // namespace slim::cpu::SLIM_ISA
