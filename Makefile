@@ -129,9 +129,9 @@ gpu-bundle: wheel  # the same check for a machine with no network; BUNDLE_PYTHON
 	@cp dist/slimtensor-*.whl $(BUNDLE)/wheels
 	@tar -c --exclude=__pycache__ tests bench binding/nvcc.py pyproject.toml | tar -x -C $(BUNDLE)
 	@$(PY) -m pip download --quiet --only-binary=:all: --python-version $(BUNDLE_PYTHON) -d $(BUNDLE)/wheels \
-	  cffi flatbuffers ml_dtypes pytest tqdm
+	  cffi flatbuffers ml_dtypes pytest pytest-benchmark tqdm $$(grep ^transformers requirements-dev.txt)
 	@rm -f $(BUNDLE)/wheels/numpy-*  # the machine's own suits its torch and CuPy
-	@du -sh $(BUNDLE)
+	@du -sh $(BUNDLE) && test $$(du -sm $(BUNDLE) | cut -f1) -lt 50 || { echo "The bundle must stay under 50 MiB"; exit 1; }
 
 kernel-table: wheel
 	$(PY) -m bench.kernel_resources build/wheel docs/cuda-work.md

@@ -1,17 +1,19 @@
-"""Runs the CUDA checks, tests and benchmarks in stages, the most valuable first, and writes a report as they go.
+"""Runs the CUDA checks, tests and benchmarks in stages, and writes a report as each one ends.
 
-On the simulator it is a rehearsal: the report says so, and has no time of a GPU's.
+The checks and the exports run side by side. The benchmarks then have the GPU to themselves, the most valuable first,
+until the deadline. On the simulator it is a rehearsal: the report says so, and has no time of a GPU's.
 """
 
 import argparse
+import asyncio
+import contextlib
 import os
 import shutil
 import signal
-import subprocess
 import sys
-import threading
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -20,108 +22,122 @@ import torch
 import slimtensor as st
 
 ROOT = Path(__file__).parent.parent
-STAGE_SECONDS = 470
+CORES = len(os.sched_getaffinity(0))
+SECONDS = 530
+SHARE_OF_CHECKS = 0.65  # of the time, if benchmarks follow
 PYTHON = [sys.executable, "-u", "-m"]
 DOCTOR = [*PYTHON, "slimtensor", "doctor", "--check"]
+Command = Sequence[str]
 
 
 class Stage(NamedTuple):
     title: str
-    command: Sequence[str]
+    commands: Sequence[Command]  # which run side by side
+    alone: bool = False  # it times the GPU, or fills its memory
     is_markdown: bool = False
     needs_gpu: bool = False
+    environment: Mapping[str, str] = {}
 
 
-def tests(title: str, *patterns: str) -> Stage:
-    files = [str(path.relative_to(ROOT)) for pattern in patterns for path in sorted(ROOT.glob(f"tests/cuda/{pattern}"))]
-    return Stage(title, [*PYTHON, "pytest", "-q", "--tb=short", "-rfEs", "-p", "no:cacheprovider", *files])
+def pytest(*words: str) -> Command:
+    return [*PYTHON, "pytest", "-q", "--tb=short", "-rfE", "-p", "no:cacheprovider", *words]
+
+
+def tests(title: str, *names: str) -> Stage:
+    return Stage(title, [pytest("-m", "not alone", f"tests/cuda/{name}") for name in names])
 
 
 def stages() -> dict[str, Stage]:
-    def model(title: str, name: str) -> Stage:
-        return Stage(title, [*PYTHON, "bench.gpu_models", name], is_markdown=True)
+    def timed(title: str, *words: str) -> Stage:
+        return Stage(title, [[*PYTHON, *words]], alone=True, is_markdown=True)
 
     def sanitizer(tool: str) -> Stage:
         command = ["compute-sanitizer", f"--tool={tool}", "--report-api-errors=no", "--error-exitcode=1", *DOCTOR]
-        return Stage(f"compute-sanitizer's {tool}", command, needs_gpu=True)
+        uncached = {"SLIMTENSOR_CUDA_CACHE": "0"}
+        return Stage(f"compute-sanitizer's {tool}", [command], needs_gpu=True, environment=uncached)
 
-    exports = [str(len(os.sched_getaffinity(0))), "cuda", "cuda_graphs"]
-    exports += ["cuda_ops"] * (torch.__version__ >= "2.14")  # an older torch cannot compile one of those
-    named = {
-        "doctor": Stage("Every operator, copy and fast path against the CPU", DOCTOR),
-        "interop": tests("Tests with torch and CuPy", "test_interop.py"),
-        "exports": Stage("The tests' packages, exported on all cores", [*PYTHON, "support.cases.prepare", *exports]),
-        "models": tests("Tests of models, memory and streams", "test_models.py", "test_runtime.py"),
-        "graphs": tests("Tests of graphs", "test_graphs.py", "test_capture.py"),
-        "bert": model("BERT-base, float16", "bert"),
-        "llama": model("A Llama step, float16", "llama"),
-        "resnet50": model("ResNet-50, float32", "resnet50"),
-    }
-    taken = {part for stage in named.values() for part in stage.command}
-    rest = tests("Tests of operators and copies", "test_*.py")
+    def exports(*modules: str) -> Command:
+        return [*PYTHON, "support.cases.prepare", str(max(CORES // 2, 1)), *modules]
+
+    files = sorted(path.name for path in ROOT.glob("tests/cuda/test_*.py"))
+    operators = [name for name in files if name.startswith("test_ops_")]
     return {
-        **named,
-        "operators": rest._replace(command=[p for p in rest.command if not p.endswith(".py") or p not in taken]),
+        "exports": Stage(
+            "The packages that are timed", [exports("bench.gpu_zoo"), [*PYTHON, "bench.gpu_generator", "export"]]
+        ),
+        "doctor": Stage("Every operator, copy and fast path against the CPU", [DOCTOR]),
+        "packages": Stage("The tests' packages", [exports("support.cases.cuda", "support.cases.cuda_graphs")]),
         "memcheck": sanitizer("memcheck"),
         "racecheck": sanitizer("racecheck"),
-        "kernels": Stage("Copies and operators beside torch and CuPy", [*PYTHON, "bench.gpu"], True, needs_gpu=True),
-        "cpu": model("The CPU, from 1 thread to all cores", "cpu"),
+        "operators": tests("Tests of operators", *operators),
+        "runtime": tests("Tests of models, graphs, streams and other libraries", *sorted({*files} - {*operators})),
+        "memory": Stage("Tests that fill the GPU", [pytest("-m", "alone", "tests/cuda")], alone=True),
+        "bert": timed("BERT-base, float16", "bench.gpu_models", "bert"),
+        "generator": timed("A prompt and a step of hf.Generator, float16", "bench.gpu_generator", "time"),
+        "resnet50": timed("ResNet-50, float32", "bench.gpu_models", "resnet50"),
+        "kernels": timed("Copies and operators beside torch and CuPy", "bench.gpu")._replace(needs_gpu=True),
+        "cpu": timed("The CPU, from 1 thread to all cores", "bench.gpu_models", "cpu"),
     }
 
 
-def environment() -> dict[str, str]:
-    """Exports find the tests' helpers, and compile on all cores."""
-    folders = [str(ROOT), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    threads = {"TORCHINDUCTOR_COMPILE_THREADS": str(len(os.sched_getaffinity(0)))} if torch.cuda.is_available() else {}
-    return {**threads, **os.environ, "PYTHONPATH": os.pathsep.join(folders)}
+class Check:
+    def __init__(self, report: TextIO) -> None:
+        self._report, self._slots = report, asyncio.Semaphore(CORES)
+        self.failed: list[str] = []
 
+    def write(self, text: str) -> None:
+        for file in self._report, sys.stdout:
+            print(text, end="", file=file, flush=True)
 
-def write(report: TextIO, text: str) -> None:
-    for file in report, sys.stdout:
-        print(text, end="", file=file, flush=True)
+    async def _execute(self, command: Command, variables: Mapping[str, str], deadline: float) -> tuple[str, str]:
+        """What it printed, and what went wrong, if anything."""
+        if shutil.which(command[0]) is None:
+            return "", f"Not run: {command[0]} is not on the PATH"
+        folders = [str(ROOT), str(ROOT / "tests"), *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(folders)}
+        async with self._slots:
+            if time.monotonic() >= deadline:
+                return "", "Not run: the time was up"
+            with tempfile.TemporaryFile("w+", errors="replace") as log:
+                process = await asyncio.create_subprocess_exec(
+                    *command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True
+                )
+                try:
+                    status = await asyncio.wait_for(process.wait(), deadline - time.monotonic())
+                    problem = f"Failed with status {status}" if status else ""
+                except asyncio.TimeoutError:
+                    problem = "Stopped at the deadline. What it exported is kept, so running it again gets further"
+                finally:
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)  # with the compilers that it started
+                    await process.wait()
+                log.seek(0)
+                return log.read(), problem
 
+    async def _run(self, name: str, stage: Stage, deadline: float) -> None:
+        heading, start = f"\n## {stage.title} (`{name}`)\n\n", time.monotonic()
+        if stage.needs_gpu and not torch.cuda.is_available():
+            self.write(f"{heading}Skipped: it needs a real GPU.\n")
+            return
+        outcomes = await asyncio.gather(*(self._execute(each, stage.environment, deadline) for each in stage.commands))
+        self.write(heading)
+        for command, (output, problem) in zip(stage.commands, outcomes, strict=True):
+            self.write(f"`{command[-1]}`\n" * (len(outcomes) > 1))
+            self.write(output if stage.is_markdown else f"```\n{output.rstrip()}\n```\n")
+            self.write(f"\n**{problem}.**\n\n" if problem else "\n")
+        failed = any(problem for _, problem in outcomes)
+        self.failed += [name] * failed
+        self.write(f"{'Ended' if failed else 'Passed'} after {time.monotonic() - start:.0f} s.\n")
 
-def execute(command: Sequence[str], report: TextIO, seconds: float) -> str | None:
-    """Passes its output on as it comes. Returns what went wrong, if anything."""
-    output, stopped = subprocess.PIPE, threading.Event()
-    with subprocess.Popen(
-        command, cwd=ROOT, env=environment(), stdout=output, stderr=subprocess.STDOUT, start_new_session=True
-    ) as process:
-
-        def stop() -> None:
-            stopped.set()
-            os.killpg(process.pid, signal.SIGKILL)  # with the compilers that it started
-
-        timer = threading.Timer(seconds, stop)
-        timer.start()
-        try:
-            while process.stdout and (chunk := os.read(process.stdout.fileno(), 1 << 16)):
-                write(report, chunk.decode(errors="replace"))
-        except BaseException:
-            stop()
-            raise
-        finally:
-            timer.cancel()
-    if stopped.is_set():
-        return f"Stopped after {seconds:g} s. What it exported is kept, so running this stage again gets further"
-    return f"Failed with status {process.returncode}" if process.returncode else None
-
-
-def run(name: str, stage: Stage, report: TextIO, seconds: float = STAGE_SECONDS) -> bool:
-    write(report, f"\n## {stage.title} (`{name}`)\n\n")
-    if stage.needs_gpu and not torch.cuda.is_available():
-        write(report, "Skipped: it needs a real GPU.\n")
-        return True
-    if shutil.which(stage.command[0]) is None:
-        write(report, f"**Not run: {stage.command[0]} is not on the PATH.**\n")
-        return False
-    fence, start = "" if stage.is_markdown else "```\n", time.monotonic()
-    write(report, fence)
-    problem = execute(stage.command, report, seconds)
-    write(
-        report, f"\n{fence}\n" + (f"**{problem}.**\n" if problem else f"Passed in {time.monotonic() - start:.0f} s.\n")
-    )
-    return problem is None
+    async def run(self, chosen: Mapping[str, Stage], seconds: float) -> None:
+        task, start = asyncio.current_task(), time.monotonic()
+        assert task is not None
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        later = {name: stage for name, stage in chosen.items() if stage.alone}
+        deadline = start + seconds * (SHARE_OF_CHECKS if later else 1)
+        await asyncio.gather(*(self._run(name, each, deadline) for name, each in chosen.items() if not each.alone))
+        for name, stage in later.items():
+            await self._run(name, stage, start + seconds)
 
 
 def main() -> None:
@@ -129,7 +145,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__)
     parser.add_argument("report", type=Path, help="a Markdown file; named stages are added to it")
     parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"by default all: {', '.join(known)}")
-    arguments = parser.parse_args()
+    parser.add_argument("--seconds", type=float, help=f"the deadline; by default {SECONDS} on 16 cores, more on fewer")
+    arguments = parser.parse_intermixed_args()
     if unknown := [name for name in arguments.stages if name not in known]:
         parser.error(f"there is no stage {unknown[0]}; there are {', '.join(known)}")
     if not st.cuda.is_available():
@@ -141,12 +158,14 @@ def main() -> None:
         sys.exit(f"there is a GPU, but torch {torch.__version__} cannot use it")
     arguments.report.parent.mkdir(parents=True, exist_ok=True)
     with arguments.report.open("a" if arguments.stages else "w", encoding="utf-8") as report:
-        write(report, f"\n# slimtensor {st.__version__} on {where}\n\n")
-        write(report, f"sm_{st.cuda.compute_capability()}, torch {torch.__version__}\n")
-        failed = [name for name in arguments.stages or known if not run(name, known[name], report)]
-        write(report, f"\nFailed: {', '.join(failed)}.\n" if failed else "\nNo stage failed.\n")
+        check = Check(report)
+        check.write(f"\n# slimtensor {st.__version__} on {where}\n\n")
+        check.write(f"sm_{st.cuda.compute_capability()}, torch {torch.__version__}, {CORES} cores\n")
+        chosen = {name: known[name] for name in arguments.stages or known}
+        asyncio.run(check.run(chosen, arguments.seconds or SECONDS * max(16 / CORES, 1)))
+        check.write(f"\nFailed: {', '.join(check.failed)}.\n" if check.failed else "\nNo stage failed.\n")
     print(f"The report is in {arguments.report}")
-    sys.exit(bool(failed))
+    sys.exit(bool(check.failed))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ from one thread to all cores. With no GPU it runs tiny models, and gives no time
 import os
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -84,11 +83,9 @@ def on_gpu(name: str) -> None:
 
 def on_cpu(names: Sequence[str]) -> None:
     cores, cases = len(os.sched_getaffinity(0)), {name: getattr(gpu_zoo, f"{name}_cpu") for name in names}
-    with ThreadPoolExecutor() as pool:
-        paths = dict(zip(cases, pool.map(lambda case: case.path, cases.values()), strict=True))
     heading("Model", "Threads", "slimtensor, ms", "Speed-up on 1 thread", "On libtorch")
-    for name, path in paths.items():
-        example, single = cases[name](), 0.0
+    for name, case in cases.items():
+        example, path, single = case(), case.path, 0.0
         calls: dict[str, Call] = {
             "slimtensor": partial(st.load(path).run, example.arrays()),
             "libtorch": partial(libtorch(path).run, list(example.args)),
@@ -104,6 +101,6 @@ def on_cpu(names: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "cpu":
-        on_cpu(sys.argv[2:] or ["bert", "resnet50", "llama"])
+        on_cpu(sys.argv[2:] or ["bert", "resnet50"])
     else:
         on_gpu(sys.argv[1])

@@ -13,8 +13,7 @@ def sized(full: Any, tiny: Any) -> Any:
 
 
 def placed(module: nn.Module, inputs: tuple[torch.Tensor, ...], device: str) -> Any:
-    configs = {"cpp.dynamic_threads": True} if device == "cpu" else {}
-    return Case(module.eval(), inputs, configs=configs, device=device)
+    return Case(module.eval(), inputs, device=device, record={})
 
 
 def make_bert(device: str, dtype: torch.dtype) -> Any:
@@ -60,39 +59,6 @@ def make_resnet(device: str) -> Any:
     return placed(body, (torch.randn(1, 3, side, side),), device)
 
 
-def make_llama(device: str, dtype: torch.dtype) -> Any:
-    """One token through Llama 3.2 1B's layers, or half of them on the CPU. Its cache of 2,048 is an eighth full."""
-    full = 16 if device == "cuda" else 8, 2048, 8192, 32, 8, 32000, 2048
-    depth, width, hidden, heads, shared, words, length = sized(full, (1, 32, 64, 4, 2, 64, 16))
-    size = width // heads
-
-    def layer() -> nn.Module:
-        shapes = {"q": (width, width), "k": (width, shared * size), "v": (width, shared * size), "out": (width, width)}
-        shapes |= {"gate": (width, hidden), "up": (width, hidden), "down": (hidden, width)}
-        linear = {name: nn.Linear(*shape, bias=False) for name, shape in shapes.items()}
-        cache = {name: torch.randn(1, shared, length, size) for name in ("keys", "values")}
-        return Fn(None, first=nn.RMSNorm(width), second=nn.RMSNorm(width), **linear, **cache)
-
-    def forward(s: Any, ids: torch.Tensor, position: torch.Tensor) -> Any:
-        x = s.words(ids)
-        angles = position * 500000.0 ** -(torch.arange(size, device=x.device) % (size // 2) * 2 / size)
-        cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
-        mask = (torch.arange(length, device=x.device) <= position)[None, None, None]
-        for each in s.layers:
-            h = each.first(x)
-            q, k, v = (p(h).unflatten(-1, (-1, size)).transpose(1, 2) for p in (each.q, each.k, each.v))
-            q, k = (t * cos + torch.cat([-t[..., size // 2 :], t[..., : size // 2]], -1) * sin for t in (q, k))
-            k, v = each.keys.index_copy_(2, position, k), each.values.index_copy_(2, position, v)
-            x = x + each.out(F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2).flatten(2))
-            h = each.second(x)
-            x = x + each.down(F.silu(each.gate(h)) * each.up(h))
-        return s.head(s.norm(x))
-
-    ends = {"words": nn.Embedding(words, width), "norm": nn.RMSNorm(width), "head": nn.Linear(width, words, bias=False)}
-    module = Fn(forward, layers=nn.ModuleList(layer() for _ in range(depth)), **ends)
-    return placed(module.to(dtype), (torch.randint(words, (1, 1)), torch.tensor([length // 8])), device)
-
-
 @case
 def bert() -> Any:
     return make_bert("cuda", torch.float16)
@@ -104,11 +70,6 @@ def resnet50() -> Any:
 
 
 @case
-def llama() -> Any:
-    return make_llama("cuda", torch.float16)
-
-
-@case
 def bert_cpu() -> Any:
     return make_bert("cpu", torch.float32)
 
@@ -116,8 +77,3 @@ def bert_cpu() -> Any:
 @case
 def resnet50_cpu() -> Any:
     return make_resnet("cpu")
-
-
-@case
-def llama_cpu() -> Any:
-    return make_llama("cpu", torch.float32)

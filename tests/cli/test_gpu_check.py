@@ -1,20 +1,38 @@
 """The stages of `make gpu-check`."""
 
+import asyncio
+import io
 import sys
+from pathlib import Path
 
 from bench import gpu_check
+from bench.gpu_check import Stage
 
 
-def test_every_file_of_cuda_tests_is_in_one_stage():
-    listed = [part for stage in gpu_check.stages().values() for part in stage.command if part.endswith(".py")]
-    assert sorted(listed) == sorted(f"tests/cuda/{path.name}" for path in gpu_check.ROOT.glob("tests/cuda/test_*.py"))
+def test_every_file_of_cuda_tests_has_a_process_of_its_own():
+    commands = [command for stage in gpu_check.stages().values() for command in stage.commands]
+    listed = [[part for part in command if part.endswith(".py")] for command in commands]
+    files = [[f"tests/cuda/{path.name}"] for path in gpu_check.ROOT.glob("tests/cuda/test_*.py")]
+    assert sorted(filter(None, listed)) == sorted(files)
 
 
-def test_a_stage_that_runs_out_of_time_keeps_what_it_printed(tmp_path):
-    stage = gpu_check.Stage("Slow", ["sh", "-c", "printf 'so far'; sleep 60 & wait"])
-    with (tmp_path / "report").open("w") as report:
-        assert not gpu_check.run("slow", stage, report, seconds=0.5)
-        assert not gpu_check.run("failing", stage._replace(command=[sys.executable, "-c", "exit(3)"]), report)
-        assert not gpu_check.run("missing", stage._replace(command=["no-such-program"]), report)
-        text = (tmp_path / "report").read_text()
-    assert all(part in text for part in ("so far", "Stopped after 0.5 s", "status 3", "not on the PATH"))
+def is_running(pid):
+    status = Path(f"/proc/{pid}/stat")
+    return status.exists() and status.read_text().split()[2] != "Z"
+
+
+def test_the_deadline_stops_a_stage_with_its_children_and_keeps_what_it_printed(tmp_path):
+    stages = {
+        "failing": Stage("Failing", [[sys.executable, "-c", "exit(3)"], ["no-such-program"]]),
+        "right": Stage("Right", [["true"]]),
+        "slow": Stage(
+            "Slow", [["sh", "-c", f"printf 'so far'; sleep 60 & echo $! > {tmp_path}/pid; wait"]], alone=True
+        ),
+        "late": Stage("Late", [["true"]], alone=True),
+    }
+    check = gpu_check.Check(report := io.StringIO())
+    asyncio.run(check.run(stages, seconds=2))
+    assert check.failed == ["failing", "slow", "late"]
+    parts = "so far", "Stopped at the deadline", "status 3", "not on the PATH", "the time was up"
+    assert all(part in report.getvalue() for part in parts)
+    assert not is_running((tmp_path / "pid").read_text().strip())

@@ -51,7 +51,6 @@ def test_a_package_of_pooled_complex_and_quantized_layers(cuda_graphs):
 
 
 @needs_cuda
-@pytest.mark.skipif(torch.__version__ < "2.14", reason="it is exported with the layers above")
 def test_a_package_with_an_object_from_nvcc():
     x = torch.arange(8.0).numpy()
     for _ in range(2):  # its kernels are registered at each load

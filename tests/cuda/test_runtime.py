@@ -182,6 +182,7 @@ def test_a_borrowed_tensor_keeps_its_owner_until_the_stream_is_done():
 
 
 @needs_cuda
+@pytest.mark.alone
 def test_out_of_memory_releases_the_cache_and_then_is_an_error(request):
     st.empty_cache()
     room = 20 << 20 if control.active() else torch.cuda.mem_get_info()[0]

@@ -1,6 +1,7 @@
 """python -m support.cases.export MODULE CASE PATH: compile a case, which keeps the compiler out of the tests."""
 
 import contextlib
+import fcntl
 import importlib
 import os
 import subprocess
@@ -16,6 +17,7 @@ from torch._inductor.package import package_aoti
 from torch.export.passes import move_to_device_pass
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils import cpp_extension
+from torch.utils._pytree import tree_map_only
 
 
 def find_cuda_home():
@@ -59,16 +61,14 @@ def compile_package(case, path):
         if case.record is not None:
             from slimtensor.exporting import export
 
+            if case.device == "cuda" and not torch.cuda.is_available():
+                export(on_gpu(case, stack), None, path, metadata=case.record.get("metadata"), check=False)
+                return
             if case.device == "cuda":
-                export(
-                    on_gpu(case, stack),
-                    None,
-                    path,
-                    metadata=case.record.get("metadata"),
-                    check=torch.cuda.is_available(),
-                )
-            else:
-                export(case.module, case.args, path, kwargs=case.kwargs, **case.record)
+                find_cuda_home()
+                case.module.cuda()
+                case.args, case.kwargs = tree_map_only(torch.Tensor, torch.Tensor.cuda, (case.args, case.kwargs))
+            export(case.module, case.args, path, kwargs=case.kwargs, **case.record)
             return
         program = on_gpu(case, stack) if case.device == "cuda" else case.export()
         torch._inductor.aoti_compile_and_package(program, package_path=path, inductor_configs=dict(case.configs))
@@ -76,11 +76,13 @@ def compile_package(case, path):
 
 def main(module, name, path):
     valid_vec_isa_list()  # before any case turns link_libtorch off: see docs/exporting.md
-    case = getattr(importlib.import_module(module), name)()
-    with tempfile.TemporaryDirectory(dir=Path(path).parent) as folder, torch.no_grad():
-        partial = os.path.join(folder, Path(path).name)
-        compile_package(case, partial)
-        os.replace(partial, path)
+    with open(f"{path}.lock", "w") as lock, tempfile.TemporaryDirectory(dir=Path(path).parent) as folder:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another process may be exporting it
+        if not os.path.exists(path):
+            case, partial = getattr(importlib.import_module(module), name)(), os.path.join(folder, Path(path).name)
+            with torch.no_grad():
+                compile_package(case, partial)
+            os.replace(partial, path)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """python -m support.cases.prepare [JOBS [MODULE...]]: export the packages that the cache lacks, several at a time.
 
 One long-lived process imports torch and its compiler. Each export is a fork of it, so it starts at once and leaves no
-state behind for the next.
+state behind for the next. With a GPU each starts afresh, as those imports ask for CUDA, which a fork then cannot use.
 """
 
 import importlib
@@ -14,6 +14,8 @@ import time
 import traceback
 from pathlib import Path
 
+import torch
+
 from support.cases import case, pte
 
 
@@ -21,7 +23,7 @@ def missing(chosen):
     """By name: the exporter's module, and its arguments."""
     sources = [found.name for found in pkgutil.iter_modules([str(Path(__file__).parent)])]
     holding = [name for name in sources if "\n@case\n" in Path(__file__).with_name(f"{name}.py").read_text()]
-    modules = [importlib.import_module(f"support.cases.{name}") for name in chosen or holding]
+    modules = map(importlib.import_module, chosen or [f"support.cases.{name}" for name in holding])
     cases = {value for module in modules for value in vars(module).values() if isinstance(value, case)}
     work = {
         f"pte.{group}": ("support.cases.pte_export", group, pte.place(group)) for group in ("cpu", "cuda") if not chosen
@@ -52,13 +54,14 @@ def main(jobs="1", *chosen):
     if not (work := missing(chosen)):
         return
     print(f"==> Exporting {len(work)} test packages (once)", flush=True)
-    context = multiprocessing.get_context("forkserver")
+    context, failures = multiprocessing.get_context("spawn" if torch.cuda.is_available() else "forkserver"), []
     context.set_forkserver_preload(["support.cases.warm"])
     with context.Pool(int(jobs), maxtasksperchild=1) as pool:
         for number, (name, seconds, failure) in enumerate(pool.imap_unordered(export, work.items()), 1):
-            if failure:
-                sys.exit(f"{failure}\nCould not export {name}")
-            print(f"    {number} of {len(work)}: {name}, {seconds:.0f} s", flush=True)
+            print(f"    {number} of {len(work)}: {name}, {failure or f'{seconds:.0f} s'}", flush=True)
+            failures += [name] * bool(failure)
+    if failures:
+        sys.exit(f"Could not export {', '.join(failures)}")
 
 
 if __name__ == "__main__":
