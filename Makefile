@@ -44,7 +44,7 @@ WHISPER = openai/whisper-tiny
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
 .PHONY: demo chat transcribe demo-env build wheel cudasim packages test sanitize opinfo gpu-check kernel-table bench \
-  gpu-bundle gpu-work lint tidy format clean toolchain
+  microbench gpu-bundle gpu-work lint tidy format clean toolchain
 
 demo: build demo-env
 	$(call export_once,$(EMBEDDER))
@@ -127,7 +127,7 @@ gpu-bundle: wheel  # the same check for a machine with no network; BUNDLE_PYTHON
 	@test ! -e $(BUNDLE) || test -f $(BUNDLE)/run.sh || { echo "$(BUNDLE) exists, and is not a bundle"; exit 1; }
 	@rm -rf $(BUNDLE) && mkdir -p $(BUNDLE)/wheels && cp tools/gpu_bundle.sh $(BUNDLE)/run.sh
 	@cp dist/slimtensor-*.whl $(BUNDLE)/wheels
-	@tar -c --exclude=__pycache__ tests bench binding/nvcc.py pyproject.toml | tar -x -C $(BUNDLE)
+	@tar -c --exclude=__pycache__ tests bench examples/beside_cupy.py binding/nvcc.py pyproject.toml | tar -x -C $(BUNDLE)
 	@$(PY) -m pip download --quiet --only-binary=:all: --python-version $(BUNDLE_PYTHON) -d $(BUNDLE)/wheels \
 	  cffi flatbuffers ml_dtypes pytest pytest-benchmark tqdm $$(grep ^transformers requirements-dev.txt)
 	@rm -f $(BUNDLE)/wheels/numpy-*  # the machine's own suits its torch and CuPy
@@ -142,6 +142,10 @@ gpu-work: build cudasim
 bench: build wheel
 	@$(PY) -m pip install --quiet -r requirements-bench.txt
 	$(PY) -m bench $(BENCH)
+
+# MICRO gives options to pytest, such as --benchmark-autosave and --benchmark-compare.
+microbench: build
+	$(PY) -m pytest -q bench/micro --benchmark-storage=$(SLIMTENSOR_CACHE)/microbench $(MICRO)
 
 lint: $(READY)
 	$(PY) -m ruff check .

@@ -59,6 +59,7 @@ def stages() -> dict[str, Stage]:
     def exports(*modules: str) -> Command:
         return [*PYTHON, "support.cases.prepare", str(max(CORES // 2, 1)), *modules]
 
+    once = [] if torch.cuda.is_available() else ["--benchmark-disable"]
     files = sorted(path.name for path in ROOT.glob("tests/cuda/test_*.py"))
     operators = [name for name in files if name.startswith("test_ops_")]
     return {
@@ -76,6 +77,7 @@ def stages() -> dict[str, Stage]:
         "generator": timed("A prompt and a step of hf.Generator, float16", "bench.gpu_generator", "time"),
         "resnet50": timed("ResNet-50, float32", "bench.gpu_models", "resnet50"),
         "kernels": timed("Copies and operators beside torch and CuPy", "bench.gpu")._replace(needs_gpu=True),
+        "micro": Stage("Microbenchmarks", [pytest("bench/micro", "-k", "cuda", *once)], alone=True),
         "cpu": timed("The CPU, from 1 thread to all cores", "bench.gpu_models", "cpu"),
     }
 

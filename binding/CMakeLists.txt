@@ -17,4 +17,4 @@ endfunction()
 
 add_extension(_cffi ${CMAKE_CURRENT_BINARY_DIR}/cffi.c)
 target_compile_options(_cffi PRIVATE -O1 -w)
-add_extension(_glue glue.c arrays.c)
+add_extension(_glue glue.c arrays.c tensors.c)

@@ -1,10 +1,8 @@
 // The short way between NumPy arrays and a model. Through cffi, describing the arrays of a call takes longer than a
 // small model runs. NumPy is used only through its Python types, so the build does not depend on it.
-#include <slimtensor/slimtensor.h>
-
 #include "python_api.h"
 
-enum { kMostCodes = 64, kMostRank = 8, kOnStack = 8 };
+enum { kMostCodes = 64, kOnStack = 8 };
 
 static PyObject *array_type, *owner_type, *code_of, *dtype_of, *dtype_name;
 static PyObject* dtypes[kMostCodes];
@@ -24,7 +22,7 @@ static int show_bytes(PyObject* self, Buffer* view, int flags) {
 }
 
 // A release can run Python code, which must not find an exception on its way.
-static void delete_tensor(AtenTensorHandle handle) {
+void delete_tensor(AtenTensorHandle handle) {
   PyObject* pending[3];
   PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
   slim_tensor_delete(handle);
@@ -52,7 +50,7 @@ PyObject* use_numpy(PyObject* module, PyObject* args) {
   return Py_NewRef(Py_None);
 }
 
-static PyObject* tuple_of(const int64_t* values, int32_t count, int64_t factor) {
+PyObject* tuple_of(const int64_t* values, int32_t count, int64_t factor) {
   PyObject* tuple = PyTuple_New(count);
   for (int32_t i = 0; tuple != NULL && i < count; ++i) {
     const uint64_t scaled = (uint64_t)values[i] * factor;  // the stride of a size of 1 may be anything
@@ -64,8 +62,14 @@ static PyObject* tuple_of(const int64_t* values, int32_t count, int64_t factor) 
   return tuple;
 }
 
-// Takes the handle, also when it fails.
-static PyObject* make_array(const SlimResult* result) {
+PyObject* numpy_dtype(int32_t code) {
+  if (dtypes[code] == NULL) {
+    dtypes[code] = PyObject_CallFunction(dtype_of, "i", code);
+  }
+  return dtypes[code];
+}
+
+PyObject* make_array(const SlimResult* result) {
   const SlimTensorInfo* info = &result->info;
   Owner* owner = PyObject_New(Owner, (PyTypeObject*)owner_type);
   if (owner == NULL) {
@@ -79,10 +83,7 @@ static PyObject* make_array(const SlimResult* result) {
   for (int32_t d = 0; info->data != NULL && d < info->dim; ++d) {
     owner->nbytes += (info->sizes[d] - 1) * info->strides[d] * info->item_size;
   }
-  if (dtypes[info->dtype] == NULL) {
-    dtypes[info->dtype] = PyObject_CallFunction(dtype_of, "i", info->dtype);
-  }
-  PyObject* shape = dtypes[info->dtype] != NULL ? tuple_of(info->sizes, info->dim, 1) : NULL;
+  PyObject* shape = numpy_dtype(info->dtype) != NULL ? tuple_of(info->sizes, info->dim, 1) : NULL;
   PyObject* strides =
       shape != NULL ? tuple_of(info->strides, info->dim, info->data != NULL ? info->item_size : 0) : NULL;
   PyObject* zero = strides != NULL ? PyLong_FromLong(0) : NULL;
@@ -96,24 +97,7 @@ static PyObject* make_array(const SlimResult* result) {
   return array;
 }
 
-PyObject* array_of(PyObject* module, PyObject* address) {
-  (void)module;
-  SlimResult result = {.handle = PyLong_AsVoidPtr(address)};
-  if (slim_tensor_info(result.handle, &result.info) != AOTI_TORCH_SUCCESS) {
-    delete_tensor(result.handle);
-    PyErr_SetString(PyExc_ValueError, slim_last_error());
-    return NULL;
-  }
-  return make_array(&result);
-}
-
-typedef struct {
-  Buffer view;
-  int64_t strides[kMostRank];
-} Input;
-
-// Holds the array's buffer and describes it, if it is a plain array that a tensor can describe.
-static bool describe(PyObject* array, Input* input, SlimTensorInfo* info) {
+bool describe(PyObject* array, Input* input, SlimTensorInfo* info) {
   if (array == NULL || (PyObject*)Py_TYPE(array) != array_type) {
     return false;
   }
@@ -127,7 +111,7 @@ static bool describe(PyObject* array, Input* input, SlimTensorInfo* info) {
   if (!known || get_buffer(array, view, kBufferWithStrides) < 0) {
     return false;
   }
-  bool plain = view->rank <= kMostRank;
+  bool plain = view->rank <= kMostPlainRank;
   for (int d = 0; plain && d < view->rank; ++d) {
     plain = view->strides[d] >= 0 && view->strides[d] % view->item_size == 0;
     input->strides[d] = view->strides[d] / view->item_size;
@@ -141,6 +125,14 @@ static bool describe(PyObject* array, Input* input, SlimTensorInfo* info) {
   info->dim = view->rank;
   info->read_only = view->read_only;
   return true;
+}
+
+PyObject* long_way(void) {
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) {
+    return NULL;
+  }
+  PyErr_Clear();
+  return Py_NewRef(Py_None);
 }
 
 static PyObject* list_of(const SlimResult* results, Py_ssize_t count) {
@@ -170,9 +162,8 @@ static PyObject* run_with(SlimModel* model, PyObject* arrays, Py_ssize_t count, 
     const AOTITorchError status = slim_model_run_arrays(model, infos, count, results, outputs);
     PyEval_RestoreThread(state);
     answer = status == AOTI_TORCH_SUCCESS ? list_of(results, outputs) : PyLong_FromLong(status);
-  } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
-    PyErr_Clear();  // the long way says what is wrong
-    answer = Py_NewRef(Py_None);
+  } else {
+    answer = long_way();
   }
   while (held > 0) {
     release_buffer(&inputs[--held].view);

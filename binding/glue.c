@@ -1,7 +1,5 @@
 // slimtensor._glue: the parts of CPython's API that cffi cannot reach: the buffer protocol, capsules, and references
 // that native threads drop. Addresses cross as Python integers.
-#include <slimtensor/slimtensor.h>
-
 #include "python_api.h"
 
 static int export_buffer(PyObject* self, Buffer* view, int flags) {
@@ -14,8 +12,8 @@ static int export_buffer(PyObject* self, Buffer* view, int flags) {
   return status;
 }
 
-// A SlimRelease. Once the interpreter is ending, taking its lock would end the thread, so the object is left.
-static void release_object(void* object) {
+// Once the interpreter is ending, taking its lock would end the thread, so the object is left.
+void release_object(void* object) {
   if (Py_IsInitialized()) {
     const PyGILState_STATE state = PyGILState_Ensure();
     Py_DECREF((PyObject*)object);
@@ -88,7 +86,6 @@ static PyObject* take_capsule(PyObject* module, PyObject* capsule) {
 static PyMethodDef methods[] = {{"retain", retain, METH_O, NULL},
                                 {"retained", retained, METH_O, NULL},
                                 {"use_numpy", use_numpy, METH_VARARGS, NULL},
-                                {"array_of", array_of, METH_O, NULL},
                                 {"run_arrays", (PyCFunction)(void*)run_arrays, METH_FASTCALL, NULL},
                                 {"make_capsule", make_capsule, METH_VARARGS, NULL},
                                 {"take_capsule", take_capsule, METH_O, NULL},
@@ -101,7 +98,8 @@ static PyType_Spec exporter = {"slimtensor._glue.BufferExporter", sizeof(PyObjec
 PyMODINIT_FUNC PyInit__glue(void) {
   PyObject* module = PyModule_Create(&definition);
   if (module != NULL && (PyModule_AddObject(module, "BufferExporter", PyType_FromSpec(&exporter)) < 0 ||
-                         PyModule_AddObject(module, "RELEASE", PyLong_FromVoidPtr((void*)release_object)) < 0)) {
+                         PyModule_AddObject(module, "RELEASE", PyLong_FromVoidPtr((void*)release_object)) < 0 ||
+                         add_handles(module) < 0)) {
     Py_CLEAR(module);
   }
   return module;

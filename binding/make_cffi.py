@@ -22,6 +22,8 @@ __attribute__((constructor)) static void find_shims(void) {
 # The Python functions that the library calls.
 CALLBACKS = """
 extern "Python" const char* find_library(const char* name);
+extern "Python" const char* neighbours_stream(int32_t device_index, void** stream);
+extern "Python" bool free_neighbours_memory(int32_t device_index);
 extern "Python" AOTITorchError run_kernel(void* kernel, const char* name, const SlimValue* arguments, size_t count,
                                           SlimKernelResults* results);
 extern "Python" bool show_warning(const char* message);

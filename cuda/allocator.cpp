@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/pages.h"
+#include "cuda/options.h"
 
 namespace slim::cuda {
 namespace {
@@ -41,13 +42,17 @@ CudaAllocator::Pool& CudaAllocator::pool_of(const Home& home) {
 }
 
 void* CudaAllocator::allocate(size_t nbytes, int index) {
-  const Home home = home_of(current_stream_of(std::max(index, 0)));
-  const size_t size = size_class(std::min(nbytes, kLargest));
+  const Home home = home_of(pinned_ ? Stream{} : current_stream_of(index));
+  // A capture allows no wait, not even the one within cudaFree.
+  const bool may_wait = home.capture == 0 && !is_recording();
+  const size_t size = caches_memory() ? size_class(std::min(nbytes, kLargest)) : nbytes;
+  if (!caches_memory() && may_wait) [[unlikely]] {
+    release_finished();
+    release_idle_segments();
+  }
   if (void* data = take(home, size)) {
     return data;
   }
-  // A capture allows no wait, not even the one within cudaFree.
-  const bool may_wait = home.capture == 0 && !is_recording();
   if (may_wait && !pinned_) {
     fence_device(home.stream.device);
   }
@@ -63,6 +68,9 @@ void* CudaAllocator::allocate(size_t nbytes, int index) {
     release_idle_segments();
     data = take(home, size);
     data = data != nullptr ? data : grow(home, size);
+  }
+  if (const SlimCudaNeighbours* others = neighbours.load(); data == nullptr && may_wait && others != nullptr) {
+    data = others->free_idle_memory(pinned_ ? -1 : index) ? grow(home, size) : nullptr;
   }
   if (data == nullptr) {
     fail(ErrorKind::OutOfMemory, pinned_ ? std::string("pinned host memory") : concat("cuda:", index),
@@ -107,20 +115,20 @@ void* CudaAllocator::mark_in_use(void* data, Block& block) {
 
 void* CudaAllocator::grow(const Home& home, size_t size) {
   const int device = home.stream.device;
-  std::list<Segment> added{{nullptr, nullptr, size <= kSegmentSize / 2 ? kSegmentSize : size}};
+  std::list<Segment> added{{nullptr, nullptr, size <= kSegmentSize / 2 && caches_memory() ? kSegmentSize : size}};
   Segment& segment = added.front();
-  Pool* pool = nullptr;
-  {
-    const std::scoped_lock lock(mutex_);
-    pool = &pool_of(home);
-  }
+  std::list<Pool> spare;  // made now, while a failure loses no memory of CUDA's
+  spare.push_back({home, {}, {}});
   segment.data = static_cast<std::byte*>(allocate_from_cuda(segment.size, device));
   if (segment.data == nullptr) {
     return nullptr;
   }
   const std::scoped_lock lock(mutex_);
-  segment.pool = pool;
-  pool->segments.splice(pool->segments.begin(), added);
+  if (std::ranges::find(pools_, home, &Pool::home) == pools_.end()) {
+    pools_.splice(pools_.end(), spare);
+  }
+  segment.pool = &pool_of(home);
+  segment.pool->segments.splice(segment.pool->segments.begin(), added);
   stats_[device].cached_bytes += static_cast<int64_t>(segment.size);
   return cut(segment, size);
 }
@@ -232,7 +240,7 @@ void CudaAllocator::release_idle_segments(bool retired_only) noexcept {
       return segment.in_use == 0;
     });
   }
-  pools_.remove_if([](const Pool& pool) { return pool.retired && pool.segments.empty(); });
+  pools_.remove_if([](const Pool& pool) { return pool.segments.empty(); });  // callers' streams come and go
 }
 
 bool CudaAllocator::owns(void* data) {

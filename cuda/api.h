@@ -9,6 +9,7 @@
   X(cudaDeviceSynchronize)               \
   X(cudaEventCreateWithFlags)            \
   X(cudaEventDestroy)                    \
+  X(cudaEventElapsedTime)                \
   X(cudaEventQuery)                      \
   X(cudaEventRecord)                     \
   X(cudaEventSynchronize)                \

@@ -14,6 +14,9 @@ set(flags -std=c++20 -O3 --compress-mode=none --expt-relaxed-constexpr -I${PROJE
 foreach(architecture ${SLIM_CUDA_ARCHITECTURES})
   if(architecture LESS 80)
     list(APPEND flags -gencode arch=compute_${architecture},code=sm_${architecture})
+    if(SLIM_TESTS)  # for the simulator
+      list(APPEND flags -gencode arch=compute_${architecture},code=compute_${architecture})
+    endif()
   else()
     list(APPEND flags -gencode arch=compute_80,code=sm_${architecture})
   endif()

@@ -5,11 +5,12 @@
 
 #include "core/device.h"
 #include "core/error.h"
+#include "cuda/options.h"
 
 namespace slim::cuda {
 namespace {
 
-constinit thread_local std::array<cudaStream_t, kMaxDevices> streams{};
+constinit thread_local std::array<std::optional<cudaStream_t>, kMaxDevices> streams{};
 
 // A new thread counts as being on device 0, but has no context for the driver API until it selects one.
 bool has_context() {
@@ -33,7 +34,18 @@ int resolve_index(int index) {
   return index == -1 ? current_device() : index;
 }
 
-cudaStream_t current_stream(int index) { return streams[index]; }
+cudaStream_t current_stream(int index) {
+  if (const std::optional<cudaStream_t> chosen = streams[index]) {
+    return *chosen;
+  }
+  void* stream = nullptr;
+  if (const SlimCudaNeighbours* others = neighbours.load()) {
+    if (const char* problem = others->current_stream(index, &stream)) {
+      fail(ErrorKind::Device, problem);
+    }
+  }
+  return canonical(stream);
+}
 
 void set_current_stream(void* stream, int index) { streams[index] = canonical(stream); }
 
@@ -57,9 +69,9 @@ void DeviceGuard::set_index(int index) {
   index_ = index;
 }
 
-StreamGuard::StreamGuard(void* stream, int index)
-    : device_(index), before_(std::exchange(streams[device_.index()], canonical(stream))) {}
+StreamChoice::StreamChoice(void* stream, int index)
+    : index_(index), before_(std::exchange(streams[index], canonical(stream))) {}
 
-StreamGuard::~StreamGuard() { streams[device_.index()] = before_; }
+StreamChoice::~StreamChoice() { streams[index_] = before_; }
 
 }  // namespace slim::cuda

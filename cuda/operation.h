@@ -16,7 +16,11 @@ class Operation {
  public:
   // The first operand gives the device, and all GPU operands must be on it. Null ones are skipped.
   explicit Operation(std::initializer_list<const SlimTensor*> operands);
-  explicit Operation(int device) : guard_(device), stream_(current_stream_of(guard_.index())), capture_(stream_) {}
+  explicit Operation(int device)
+      : guard_(device),
+        stream_(current_stream_of(guard_.index())),
+        choice_(stream_.handle, stream_.device),
+        capture_(stream_) {}
   ~Operation();
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
@@ -30,6 +34,7 @@ class Operation {
  private:
   DeviceGuard guard_;
   Stream stream_;
+  StreamChoice choice_;  // so that other libraries are asked for their stream only once
   CaptureScope capture_;
   std::vector<StorageRef> held_;
 };

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
+#include "cuda/api.h"
 
 namespace slim::cuda {
 namespace {
@@ -41,6 +42,21 @@ bool enabled(FastPath path) { return (turned_off().load() >> static_cast<unsigne
 void set_fast_path(std::string_view name, bool on) {
   const unsigned bit = bit_of(name, "");
   on ? turned_off() &= ~bit : turned_off() |= bit;
+}
+
+int64_t multiprocessors(int index) {
+  const int assumed = assumed_multiprocessors.load();
+  return assumed != 0 ? assumed : device_attribute(cudaDevAttrMultiProcessorCount, index);
+}
+
+bool caches_memory() {
+  static const bool caches = [] {
+    const char* text = std::getenv("SLIMTENSOR_CUDA_CACHE");
+    const std::string_view value = text != nullptr ? text : "";
+    require(value.empty() || value == "0" || value == "1", "SLIMTENSOR_CUDA_CACHE must be 0 or 1, got '", value, "'");
+    return value != "0";
+  }();
+  return caches;
 }
 
 }  // namespace slim::cuda

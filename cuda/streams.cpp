@@ -62,11 +62,20 @@ class Unfenced {
   std::list<StorageRef>& all_;
 };
 
+bool has_finished(cudaError_t status, const char* doing) {
+  if (status == cudaErrorNotReady) {
+    discard(status);
+    return false;
+  }
+  check(status, doing);
+  return true;
+}
+
 }  // namespace
 
-Event::Event(int device) {
+Event::Event(int device, bool timed) {
   const DeviceGuard guard(device);
-  check(api().cudaEventCreateWithFlags(&handle_, cudaEventDisableTiming), "making an event");
+  check(api().cudaEventCreateWithFlags(&handle_, timed ? cudaEventDefault : cudaEventDisableTiming), "making an event");
 }
 
 void Event::record(Stream stream) {
@@ -99,6 +108,21 @@ bool Event::done() const {
 void Event::wait() const noexcept {
   const RelaxedCapture relaxed;
   discard(api().cudaEventSynchronize(handle_));
+}
+
+bool Event::query() const { return has_finished(api().cudaEventQuery(handle_), "asking about an event"); }
+
+void Event::synchronize() const {
+  check(api().cudaEventSynchronize(handle_), "waiting for an event");
+  release_finished();
+}
+
+float Event::milliseconds_since(const Event& start) const {
+  start.synchronize();
+  synchronize();
+  float milliseconds = 0;
+  check(api().cudaEventElapsedTime(&milliseconds, start.handle_, handle_), "timing two events");
+  return milliseconds;
 }
 
 cudaStream_t create_stream(int index) {
@@ -136,6 +160,11 @@ void wait_for(Stream waiter, Stream other) {
     event.record(other);
     event.precede(waiter);
   }
+}
+
+bool is_idle(Stream stream) {
+  const DeviceGuard guard(stream.device);
+  return has_finished(api().cudaStreamQuery(stream.handle), "asking about a stream");
 }
 
 void synchronize(Stream stream) {

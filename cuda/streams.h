@@ -18,7 +18,7 @@ inline Stream current_stream_of(int index) { return {index, current_stream(index
 // Marks the work that was queued when it was last recorded; at first, none.
 class Event {
  public:
-  explicit Event(int device);
+  explicit Event(int device, bool timed = false);
   ~Event() { discard(api().cudaEventDestroy(handle_)); }
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
@@ -31,6 +31,11 @@ class Event {
   // After a fatal error nothing runs any more, which is as good as done.
   bool done() const;
   void wait() const noexcept;
+  // The same two for a caller, who is told of an error.
+  bool query() const;
+  void synchronize() const;
+  // Waits for both, which must be timed.
+  float milliseconds_since(const Event& start) const;
 
  private:
   cudaEvent_t handle_ = nullptr;
@@ -45,6 +50,7 @@ bool is_lasting(Stream stream);
 
 // Makes `waiter` wait for what is now queued on `other`. The host does not wait.
 void wait_for(Stream waiter, Stream other);
+bool is_idle(Stream stream);
 // These make the host wait.
 void synchronize(Stream stream);
 void synchronize_device(int index);

@@ -22,7 +22,7 @@ from slimtensor.loading import load, load_all
 from slimtensor.model import Model, clone_all
 from slimtensor.runtime import MemoryStats, empty_cache, get_num_threads, manual_seed, memory_stats, set_num_threads
 from slimtensor.signature import Dim, InputSpec, OutputSpec
-from slimtensor.tensor import Tensor, asarray, empty, empty_strided, from_blob, from_dlpack
+from slimtensor.tensor import Tensor, asarray, empty, empty_strided, from_blob, from_dlpack, zeros
 
 if TYPE_CHECKING:
     from slimtensor import pte
@@ -75,4 +75,5 @@ __all__ = [
     "pte",
     "register_op",
     "set_num_threads",
+    "zeros",
 ]

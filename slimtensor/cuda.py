@@ -1,17 +1,20 @@
-"""CUDA devices and streams. The current device, and each device's current stream, are per thread."""
+"""CUDA devices, streams and events. The current device, and each device's current stream, are per thread."""
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator
 from typing import Any
 
-from slimtensor._core import devices
+from slimtensor._core import devices, memory
 from slimtensor._core.native import CData, check, ffi, lib, result_of, text_of
 from slimtensor.errors import DeviceError, InputError
 
 __all__ = [
+    "Event",
     "Stream",
     "allow_convolution_tf32",
     "allow_tf32",
@@ -28,6 +31,7 @@ __all__ = [
 ]
 
 _LEGACY_STREAM = 1  # how other libraries are told of the default stream
+_entered = threading.local()  # the guards of the streams that this thread is within
 _found_paths: dict[bytes, CData] = {}
 
 
@@ -48,7 +52,7 @@ lib.slim_cuda_set_library_finder(lib.find_library)
 
 def _index(device: object) -> int:
     """The index of a device given as 1, "cuda:1" or "cuda"; None is the current one."""
-    kind, index = devices.parse("cuda" if device is None else f"cuda:{device}" if isinstance(device, int) else device)
+    kind, index = devices.parse("cuda" if device is None else device)
     if kind != devices.CUDA:
         raise DeviceError(f"expected a CUDA device, got {device!r}")
     return current_device() if index < 0 else index
@@ -116,7 +120,7 @@ def synchronize(device: object = None) -> None:
 
 
 class Stream:
-    """A new stream that has no implicit order with the default one."""
+    """A new stream that has no implicit order with the default one. `with stream:` makes it and its device current."""
 
     def __init__(self, device: object = None) -> None:
         self._index = index = _index(device)
@@ -134,8 +138,7 @@ class Stream:
             address = (protocol() if callable(protocol) else protocol)[1]
         else:
             address = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-        if not isinstance(address, int) or address < 0:
-            raise InputError(f"expected a stream, an object with __cuda_stream__ or an address, got {stream!r}")
+        address = memory.address_of(address, "a stream, an object with __cuda_stream__ or an address")
         known = getattr(stream, "device_index", getattr(stream, "device_id", -1))  # torch's name, and CuPy's
         wrapped = cls.__new__(cls)
         wrapped._index = _index(known if known >= 0 else device)
@@ -162,10 +165,33 @@ class Stream:
         """Wait until its work is done."""
         check(lib.slim_cuda_stream_synchronize(self._pointer, self._index))
 
+    def query(self) -> bool:
+        """Whether all its work is done. It does not wait."""
+        return bool(result_of("bool", lib.slim_cuda_stream_query, self._pointer, self._index))
+
+    def wait_event(self, event: Event) -> None:
+        """Make later work on this stream wait for an event. The host does not wait."""
+        if not isinstance(event, Event):
+            raise InputError(f"expected a slimtensor.cuda.Event, got {event!r}")
+        if event._pointer is not None:
+            check(lib.slim_cuda_stream_wait_event(self._pointer, self._index, event._pointer))
+
     def wait_stream(self, other: object) -> None:
         """Make later work on this stream wait for what is now queued on another. The host does not wait."""
         source = Stream.wrap(other, self.device)
         check(lib.slim_cuda_stream_wait(self._pointer, self._index, source._pointer, source._index))
+
+    def __enter__(self) -> Stream:
+        guard = result_of("CUDAStreamGuardHandle", lib.aoti_torch_create_cuda_stream_guard, self._pointer, self._index)
+        vars(_entered).setdefault("guards", []).append(guard)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        lib.aoti_torch_delete_cuda_stream_guard(_entered.guards.pop())
+
+    @property
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self.handle)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
@@ -180,33 +206,65 @@ class Stream:
         return f"<Stream {self.handle:#x} on {self.device}>"
 
 
+class Event:
+    """A mark in a stream's work, to wait for or to time. It belongs to the device of its first record()."""
+
+    def __init__(self, enable_timing: bool = True) -> None:
+        self._timed, self._index = bool(enable_timing), -1
+        self._pointer: CData = None
+
+    def record(self, stream: object = None) -> Event:
+        """Mark what is now queued on a stream, by default the current one. Returns this event."""
+        on = current_stream() if stream is None else Stream.wrap(stream)
+        pointer = self._pointer
+        if pointer is None:
+            made = result_of("SlimCudaEvent*", lib.slim_cuda_event_create, on._index, self._timed)
+            pointer = ffi.gc(made, lib.slim_cuda_event_destroy)
+        elif on._index != self._index:
+            raise InputError(f"this event belongs to cuda:{self._index}, and the stream to {on.device}")
+        check(lib.slim_cuda_event_record(pointer, on._pointer, on._index))
+        self._pointer, self._index = pointer, on._index
+        return self
+
+    def query(self) -> bool:
+        """Whether the marked work is done. It does not wait."""
+        return self._pointer is None or bool(result_of("bool", lib.slim_cuda_event_query, self._pointer))
+
+    def synchronize(self) -> None:
+        """Wait until the marked work is done."""
+        if self._pointer is not None:
+            check(lib.slim_cuda_event_synchronize(self._pointer))
+
+    def wait(self, stream: object = None) -> None:
+        """Make later work on a stream, by default the current one, wait for the marked work."""
+        (current_stream() if stream is None else Stream.wrap(stream)).wait_event(self)
+
+    def elapsed_time(self, end: Event) -> float:
+        """The milliseconds from this event to a later one. It waits for both."""
+        if not isinstance(end, Event) or self._pointer is None or end._pointer is None:
+            raise InputError("elapsed_time() needs two of slimtensor's events that have been recorded")
+        if not (self._timed and end._timed) or self._index != end._index:
+            raise InputError("elapsed_time() needs two events of one device, with enable_timing=True")
+        return float(result_of("float", lib.slim_cuda_event_milliseconds, self._pointer, end._pointer))
+
+
 def current_stream(device: object = None) -> Stream:
-    """The stream that this thread uses on a GPU."""
+    """The stream that this thread uses on a GPU: that of a `with`, or else the one that CuPy or torch has set."""
     index = _index(device)
     pointer = result_of("void*", lib.aoti_torch_get_current_cuda_stream, index)
     return Stream.wrap(int(ffi.cast("uintptr_t", pointer)), index)
 
 
 @contextlib.contextmanager
-def _guard(guard: CData, delete: Callable[[CData], int]) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        delete(guard)
-
-
-@contextlib.contextmanager
 def device(i: object) -> Iterator[None]:
     """Make a device current for this thread."""
     guard = result_of("CUDAGuardHandle", lib.aoti_torch_create_cuda_guard, _index(i))
-    with _guard(guard, lib.aoti_torch_delete_cuda_guard):
+    try:
         yield
+    finally:
+        lib.aoti_torch_delete_cuda_guard(guard)
 
 
-@contextlib.contextmanager
-def stream(s: object) -> Iterator[Stream]:
-    """Make a stream, ours or another library's, and its device current for this thread."""
-    chosen = Stream.wrap(s)
-    guard = result_of("CUDAStreamGuardHandle", lib.aoti_torch_create_cuda_stream_guard, chosen._pointer, chosen._index)
-    with _guard(guard, lib.aoti_torch_delete_cuda_stream_guard):
-        yield chosen
+def stream(s: object) -> Stream:
+    """For `with`: make a stream, ours or another library's, and its device current for this thread."""
+    return Stream.wrap(s)

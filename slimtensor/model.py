@@ -5,6 +5,7 @@ import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from slimtensor._core import neighbours
 from slimtensor._core.dtypes import Array
 from slimtensor._core.native import memory_errors
 from slimtensor._runner.call_spec import CallSpec
@@ -107,11 +108,12 @@ class Model:
         arrays = self._runner.run_arrays(inputs)
         if arrays is not None:
             return arrays
-        arguments = Arguments(self._name, self._inputs, inputs)
-        outputs = self._runner.run(arguments.tensors)
-        arguments.write_back()
-        make = result_maker(inputs)
-        return [None if output is None else make(output) for output in outputs]
+        with neighbours.deciding(inputs):
+            arguments = Arguments(self._name, self._inputs, inputs)
+            outputs = self._runner.run(arguments.tensors)
+            arguments.write_back()
+            make = result_maker(inputs)
+            return [None if output is None else make(output) for output in outputs]
 
     def close(self) -> None:
         """Wait for running calls, then free the model. Its results stay valid."""

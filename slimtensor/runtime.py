@@ -18,7 +18,7 @@ class MemoryStats(NamedTuple):
 
 def memory_stats(device: object = None) -> MemoryStats:
     """What slimtensor's allocator holds on a device, by default the CPU."""
-    stats = result_of("SlimMemoryStats", lib.slim_memory_stats, *devices.parse(device or "cpu"))
+    stats = result_of("SlimMemoryStats", lib.slim_memory_stats, *devices.parse("cpu" if device is None else device))
     return MemoryStats(*(getattr(stats, field) for field in MemoryStats._fields))
 
 

@@ -2,128 +2,139 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from slimtensor import cuda
-from slimtensor._core import devices, dtypes, indexing, memory
+from slimtensor._core import devices, dtypes, memory, neighbours
 from slimtensor._core.dtypes import Array, DType
 from slimtensor._core.native import CData, check, ffi, glue, lib, result_of
 from slimtensor.errors import InputError
 
-_DLPACK_DEVICES = {devices.CPU: 1, devices.CUDA: 2}
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 DLPACK_GPU_MEMORY = (2, 13)  # plain and managed
+_NUMBERS = int, float, complex, np.generic
 
 
 class Tensor(glue.BufferExporter):
     """A strided view of memory on one device. Views share their memory, which lives as long as any of them."""
 
-    __slots__ = ("__weakref__", "_handle")
-    _handle: CData
+    __slots__ = ("__weakref__", "_native", "_pointer")
+    _native: glue.Handle
+    _pointer: CData
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        raise TypeError("make a Tensor with empty(), asarray(), from_dlpack() or from_blob()")
+        raise TypeError("make a Tensor with empty(), zeros(), asarray(), from_dlpack() or from_blob()")
 
     @classmethod
     def from_handle(cls, handle: CData) -> Tensor:
-        """Take ownership of an AtenTensorHandle, given as cffi's pointer or as an address."""
-        if type(handle) is not ffi.CData and not isinstance(handle, int):
+        """Take ownership of an AtenTensorHandle, given as an integer, a `ctypes.c_void_p` or cffi's pointer."""
+        if isinstance(handle, ffi.CData) and type(handle) is not ffi.CData:
             raise InputError("expected a handle that nothing owns; aoti_torch_new_tensor_handle makes one from another")
-        if not handle:
+        if not (address := memory.address_of(handle, "a handle")):
             raise InputError("the handle is null")
-        tensor = cls.__new__(cls)
-        tensor._handle = ffi.gc(ffi.cast("AtenTensorHandle", handle), lib.aoti_torch_delete_tensor_object)
+        tensor = _new(cls)
+        tensor._native = glue.own(address)
         return tensor
 
     @property
     def handle(self) -> CData:
-        """The AtenTensorHandle, borrowed: do not delete it."""
-        return self._handle
+        """The AtenTensorHandle for cffi, borrowed: do not delete it. A ctypes function takes the tensor itself."""
+        if not hasattr(self, "_pointer"):  # which keeps the handle alive, also when this tensor is gone
+            self._pointer = ffi.gc(ffi.cast("AtenTensorHandle", self._native.address), lambda _, kept=self._native: 0)
+        return self._pointer
 
     @property
-    def _info(self) -> CData:
-        return result_of("SlimTensorInfo", lib.slim_tensor_info, self._handle)
+    def _as_parameter_(self) -> ctypes.c_void_p:
+        return ctypes.c_void_p(self._native.address)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The size of each dimension."""
-        info = self._info
-        return tuple(ffi.unpack(info.sizes, info.dim))
+        return self._native.shape
 
     @property
     def stride(self) -> tuple[int, ...]:
         """In elements, unlike NumPy's strides."""
-        info = self._info
-        return tuple(ffi.unpack(info.strides, info.dim))
+        return self._native.stride
 
     @property
     def ndim(self) -> int:
         """The number of dimensions."""
-        return int(self._info.dim)
+        return self._native.ndim
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self.shape)
+        return math.prod(self._native.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its elements, without any gaps between them."""
+        return self.size * self.dtype.itemsize
 
     @property
     def dtype(self) -> DType:
         """NumPy's dtype, or that of ml_dtypes where NumPy has none."""
-        return dtypes.from_code(self._info.dtype)
+        return self._native.dtype
 
     @property
     def device(self) -> str:
         """Such as "cpu" or "cuda:0"."""
-        info = self._info
-        return devices.name_of(info.device_type, info.device_index)
+        return "cpu" if (gpu := self._native.gpu) is None else f"cuda:{gpu}"
 
     @property
     def storage_offset(self) -> int:
         """In elements, from the start of the storage to the first element."""
-        return int(self._info.storage_offset)
+        return self._native.storage_offset
 
     @property
     def data_ptr(self) -> int:
         """The address of the first element; 0 if there is none."""
-        return int(ffi.cast("uintptr_t", self._info.data))
+        return self._native.data
 
     @property
     def owns_data(self) -> bool:
         """Whether slimtensor allocated the memory."""
-        return bool(self._info.owns_data)
+        return self._native.owns_data
 
     @property
     def read_only(self) -> bool:
         """Whether writes are refused."""
-        return bool(self._info.read_only)
+        return self._native.read_only
 
     # ---- Views
 
     def reinterpret(self, shape: Sequence[int], stride: Sequence[int], offset: int = 0) -> Tensor:
         """A view that starts offset elements after this tensor's first."""
-        return self.as_strided(shape, stride, self.storage_offset + memory.integers([offset], "offsets")[0])
+        return _tensor(self._native.as_strided(shape, stride, (offset,), True))
 
     def as_strided(self, shape: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
         """A view that starts storage_offset elements into the storage; by default where this tensor does."""
-        sizes, strides = memory.layout(shape, stride)
-        (offset,) = memory.integers([self.storage_offset if storage_offset is None else storage_offset], "offsets")
-        return _made_by(lib.slim_tensor_as_strided, self._handle, len(sizes), sizes, strides, offset)
+        if storage_offset is None:
+            return self.reinterpret(shape, stride)
+        return _tensor(self._native.as_strided(shape, stride, (storage_offset,), False))
 
     def permute(self, *dims: int | Sequence[int]) -> Tensor:
         """A view with the dimensions in this order."""
-        order = memory.integers(dims[0] if len(dims) == 1 else dims, "dimensions")
-        return _made_by(lib.slim_tensor_permute, self._handle, len(order), order)
+        return _tensor(self._native.permute(dims[0] if len(dims) == 1 else dims))
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the dimensions reversed."""
+        return _tensor(self._native.permute(range(self._native.ndim - 1, -1, -1)))
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
         """A view if the strides allow one, else a copy. One size may be -1."""
-        sizes = memory.integers(shape[0] if len(shape) == 1 else shape, "sizes")
-        return _made_by(lib.slim_tensor_reshape, self._handle, len(sizes), sizes)
+        return _tensor(self._native.reshape(shape[0] if len(shape) == 1 else shape))
 
     def __getitem__(self, index: Any) -> Tensor:
-        return self.reinterpret(*indexing.select(self.shape, self.stride, index))
+        return _tensor(self._native.select(index))
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -136,36 +147,45 @@ class Tensor(glue.BufferExporter):
     # ---- Copies
 
     def copy_(self, source: object, non_blocking: bool = False) -> Tensor:
-        """Write the elements of any array into this tensor, broadcast and converted."""
-        _require_fit(source, self.dtype)
-        check(lib.aoti_torch_copy_(self._handle, asarray(source).handle, bool(non_blocking)))
+        """Write the elements of any array into this tensor, broadcast and converted. A number makes no GPU wait."""
+        if isinstance(source, Tensor):
+            self._native.copy(source._native, non_blocking)
+        elif isinstance(source, _NUMBERS):
+            _require_fit(source, self._native.dtype)
+            self._native.fill(asarray(np.asarray(source))._native)
+        else:
+            _require_fit(source, self._native.dtype)
+            with neighbours.deciding([source]):
+                self._native.copy(asarray(source)._native, non_blocking)
         return self
 
     def __setitem__(self, index: Any, source: object) -> None:
-        self[index].copy_(source)
+        _tensor(self._native.select(index)).copy_(source)
 
     def clone(self) -> Tensor:
         """A dense copy that keeps the order of the dimensions in memory."""
-        return _made_by(lib.aoti_torch_clone, self._handle)
+        return _tensor(self._native.clone())
 
     def contiguous(self) -> Tensor:
         """Copies only if this tensor is not contiguous."""
-        return _made_by(lib.slim_tensor_contiguous, self._handle)
+        return _tensor(self._native.contiguous())
 
     def to(self, target: object = None, dtype: object = None, *, device: object = None) -> Tensor:
         """This tensor on another device or with another dtype; target is either. Copies only if one differs."""
-        if str(target).startswith(("cpu", "cuda")) or (target is not None and dtype is not None):
+        if target is not None and (dtype is not None or _is_device(target)):
             device = target
         elif target is not None:
             dtype = target
-        code = self._info.dtype if dtype is None else dtypes.code_of(dtype)
-        return _made_by(lib.slim_tensor_to, self._handle, code, *devices.parse(device or self.device))
+        code = self._native.code if dtype is None else dtypes.code_of(dtype)
+        return _tensor(self._native.to(code, devices.parse(self.device if device is None else device)))
 
     def item(self) -> bool | int | float | complex:
         """The only element, as a Python number."""
-        if self.size != 1:
+        if math.prod(self._native.shape) != 1:
             raise InputError(f"item() needs a tensor of one element, got shape {self.shape}")
-        value: bool | int | float | complex = self._printable().numpy().item()
+        if (kind := self._native.dtype.kind) in "biuf":
+            return self._native.item(kind)
+        value: float | complex = self._printable().numpy().item()
         return value
 
     def __bool__(self) -> bool:
@@ -200,8 +220,7 @@ class Tensor(glue.BufferExporter):
 
     def numpy(self) -> Array:
         """A view of a host tensor, or a copy of one on a GPU."""
-        handle = result_of("AtenTensorHandle", lib.slim_tensor_to, self._handle, self._info.dtype, devices.CPU, -1)
-        return memory.array_from(handle)
+        return self._native.array()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False and (self.device != "cpu" or (dtype is not None and dtype != self.dtype)):
@@ -215,9 +234,8 @@ class Tensor(glue.BufferExporter):
 
     def record_stream(self, stream: object) -> None:
         """Say that other code uses this tensor on another stream, so that its memory is not reused too early."""
-        check(
-            lib.slim_cuda_record_stream(self._handle, ffi.cast("void*", cuda.Stream.wrap(stream, self.device).handle))
-        )
+        address = cuda.Stream.wrap(stream, self.device).handle
+        check(lib.slim_cuda_record_stream(self.handle, ffi.cast("void*", address)))
 
     def _hand_to(self, consumer: cuda.Stream) -> None:
         consumer.wait_stream(cuda.current_stream(self.device))
@@ -229,19 +247,25 @@ class Tensor(glue.BufferExporter):
             raise AttributeError("a tensor on the cpu has no __cuda_array_interface__")
         if self.dtype.isbuiltin != 1:
             name = dtypes.name_of(self.dtype)
-            raise BufferError(f"the CUDA array interface cannot name {name}; use from_dlpack(), or convert the tensor")
+            raise AttributeError(f"the CUDA array interface cannot name {name}; use from_dlpack(), or convert it")
         return {
             "version": 3,
             "shape": self.shape,
             "typestr": self.dtype.str,
             "data": (self.data_ptr, self.read_only),
-            "strides": tuple(step * self.dtype.itemsize for step in self.stride),
+            "strides": tuple(step * self.dtype.itemsize for step in self.stride) if self.size else None,
             "stream": cuda.current_stream(self.device).exchanged,
         }
 
+    @property
+    def __cupy_get_ndarray__(self) -> Callable[[], Any]:
+        """For the dtypes that the interface above cannot name, which CuPy would otherwise copy through the host."""
+        if self.device == "cpu" or self.dtype.isbuiltin == 1:
+            raise AttributeError("__cupy_get_ndarray__")
+        return lambda: sys.modules["cupy"].from_dlpack(self)
+
     def __dlpack_device__(self) -> tuple[int, int]:
-        info = self._info
-        return _DLPACK_DEVICES[info.device_type], max(info.device_index, 0)
+        return (_DLPACK_CPU, 0) if (gpu := self._native.gpu) is None else (_DLPACK_CUDA, gpu)
 
     def __dlpack__(
         self,
@@ -253,19 +277,36 @@ class Tensor(glue.BufferExporter):
     ) -> object:
         tensor = self
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            if copy is False or dl_device[0] not in _DLPACK_DEVICES.values():
+            if copy is False or dl_device[0] not in (_DLPACK_CPU, _DLPACK_CUDA):
                 raise BufferError(f"a tensor on {self.device} cannot be exported to DLPack device {tuple(dl_device)}")
-            tensor = self.to("cpu" if dl_device[0] == _DLPACK_DEVICES[devices.CPU] else f"cuda:{dl_device[1]}")
+            tensor = self.to("cpu" if dl_device[0] == _DLPACK_CPU else f"cuda:{dl_device[1]}")
         elif copy:
             tensor = self.clone()
         if tensor.device != "cpu" and stream != -1:
             tensor._hand_to(cuda.Stream.wrap(stream or 0, tensor.device))
         versioned = max_version is not None and max_version[0] >= 1
         try:
-            managed = result_of("void*", lib.slim_tensor_to_dlpack, tensor._handle, versioned, tensor is not self)
+            managed = result_of("void*", lib.slim_tensor_to_dlpack, tensor.handle, versioned, tensor is not self)
         except InputError as error:
             raise BufferError(str(error)) from None
         return glue.make_capsule(int(ffi.cast("uintptr_t", managed)), versioned)
+
+
+_new = Tensor.__new__
+
+
+def _tensor(native: glue.Handle) -> Tensor:
+    tensor = _new(Tensor)
+    tensor._native = native
+    return tensor
+
+
+def _is_device(target: object) -> bool:
+    if isinstance(target, (np.dtype, type)):
+        return False
+    return str(target).startswith(("cpu", "cuda")) or (
+        type(target) is not str and devices.number_of(target) is not None
+    )
 
 
 def _made_by(function: Callable[..., int], *args: object) -> Tensor:
@@ -276,7 +317,16 @@ def empty(
     shape: int | Sequence[int], dtype: object = "float32", device: object = "cpu", *, pinned: bool = False
 ) -> Tensor:
     """A contiguous tensor that owns uninitialised memory."""
-    return empty_strided(*memory.layout(shape, None), dtype, device, pinned=pinned)
+    return _tensor(glue.empty(shape, None, dtypes.code_of(dtype), devices.parse(device), pinned))
+
+
+def zeros(
+    shape: int | Sequence[int], dtype: object = "float32", device: object = "cpu", *, pinned: bool = False
+) -> Tensor:
+    """A contiguous tensor of zeros."""
+    tensor = empty(shape, dtype, device, pinned=pinned)
+    tensor._native.zero()
+    return tensor
 
 
 def empty_strided(
@@ -288,29 +338,23 @@ def empty_strided(
     pinned: bool = False,
 ) -> Tensor:
     """A tensor that owns uninitialised memory. Strides are in elements. A GPU can copy pinned memory by itself."""
-    sizes, strides = memory.layout(shape, stride)
-    codes = dtypes.code_of(dtype), *devices.parse(device)
-    return _made_by(
-        lib.aoti_torch_empty_strided_pinned if pinned else lib.aoti_torch_empty_strided,
-        len(sizes),
-        sizes,
-        strides,
-        *codes,
-    )
+    return _tensor(glue.empty(shape, stride, dtypes.code_of(dtype), devices.parse(device), pinned))
 
 
 def from_blob(
-    address: int,
+    address: Any,
     shape: Sequence[int],
     stride: Sequence[int] | None = None,
     dtype: object = "float32",
     device: object = "cpu",
     owner: object = None,
 ) -> Tensor:
-    """A tensor over memory that the caller vouches for. It and its views keep owner alive."""
-    if not isinstance(address, (int, np.integer, ffi.CData)) or (isinstance(address, int) and address >> 64):
-        raise InputError(f"expected an address, got {address!r}")
-    return Tensor.from_handle(memory.wrap(address, shape, stride, dtype, device, owner))
+    """A tensor over memory that the caller vouches for. It and its views keep owner alive.
+
+    The address is an integer, or a pointer of ctypes or cffi.
+    """
+    codes = dtypes.code_of(dtype), devices.parse(device)
+    return _tensor(glue.wrap(memory.address_of(address), shape, stride, *codes, owner, False))
 
 
 def _capsule_of(producer: Any) -> object:
@@ -325,7 +369,7 @@ def _capsule_of(producer: Any) -> object:
     kind, index = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (None, 0)
     if kind not in DLPACK_GPU_MEMORY:
         return ask()
-    with cuda.device(index):  # torch and CuPy export only from their current device
+    with cuda.device(index), neighbours.deciding([producer]):  # torch and CuPy export only from their current device
         return ask(stream=cuda.current_stream().exchanged)
 
 
@@ -340,13 +384,14 @@ def _from_cuda_array(producer: Any) -> Tensor:
     shape, stride = interface["shape"], steps and [abs(step) // dtype.itemsize for step in steps]
     backward = {dim: (shape[dim] - 1) * step for dim, step in enumerate(steps or ()) if step < 0 and all(shape)}
     address += sum(backward.values())
-    tensor = Tensor.from_handle(memory.wrap(address, shape, stride, dtype, device, producer, read_only))
+    codes = dtypes.code_of(dtype), devices.parse(device)
+    tensor = _tensor(glue.wrap(address, shape, stride, *codes, producer, read_only))
     for dim in backward:
         order = asarray(np.arange(shape[dim] - 1, -1, -1))
         handle = ffi.new("AtenTensorHandle *", order.handle)
         tensor = _made_by(lib.aoti_torch_cuda_index_Tensor, tensor.handle, [ffi.NULL] * dim + [handle], dim + 1)
     if backward:  # a copy, to which a write would be lost
-        tensor = Tensor.from_handle(memory.wrap(tensor.data_ptr, shape, tensor.stride, dtype, device, tensor, True))
+        tensor = _tensor(glue.wrap(tensor.data_ptr, shape, tensor.stride, *codes, tensor, True))
     return tensor
 
 
@@ -367,8 +412,12 @@ def from_dlpack(producer: Any) -> Tensor:
 def _require_fit(source: object, dtype: DType) -> None:
     """Python's numbers have no dtype of their own, so one that an integer dtype cannot hold is a mistake."""
     if dtype.kind in "iu" and isinstance(source, (int, float, list, tuple)):
-        values, limits = asarray(source).numpy(), np.iinfo(dtype)
-        ends = [values.min().item(), values.max().item()] if values.size and values.dtype.kind in "iuf" else []
+        limits = np.iinfo(dtype)
+        if isinstance(source, (list, tuple)):
+            values = asarray(source).numpy()
+            ends = [values.min().item(), values.max().item()] if values.size and values.dtype.kind in "iuf" else []
+        else:
+            ends = [source]
         if (wrong := next((end for end in ends if not limits.min - 1 < end < limits.max + 1), None)) is not None:
             raise InputError(f"{wrong} does not fit in {dtype}")
 
@@ -381,12 +430,15 @@ def asarray(source: Any, dtype: object = None, device: object = None) -> Tensor:
     """
     if isinstance(source, Tensor):
         tensor = source
+    elif (plain := glue.wrap_plain_array(source)) is not None:
+        tensor = _tensor(plain)
     elif hasattr(source, "resolve_neg"):  # torch defers conjugation and negation, which DLPack cannot express
         tensor = from_dlpack(source.detach().resolve_conj().resolve_neg())
     elif hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray) and not _runs_backward(source):
         tensor = from_dlpack(source)
     elif hasattr(source, "__cuda_array_interface__"):
-        tensor = _from_cuda_array(source)
+        with neighbours.deciding([source]):
+            tensor = _from_cuda_array(source)
     else:
         try:
             array = np.asarray(memoryview(source) if isinstance(source, bytes) else source)
@@ -395,7 +447,10 @@ def asarray(source: Any, dtype: object = None, device: object = None) -> Tensor:
         if array.dtype.kind in "OUS":
             raise InputError(f"expected an array of numbers, got {type(source).__name__} with {array.dtype} elements")
         array = array if memory.can_wrap(array) else memory.wrappable_copy(array)
-        tensor = Tensor.from_handle(memory.wrap_array(array))
+        tensor = _tensor(memory.wrap_array(array))
+    if dtype is None and device is None:
+        return tensor
     if dtype is not None:
         _require_fit(source, dtypes.from_code(dtypes.code_of(dtype)))
-    return tensor if dtype is None and device is None else tensor.to(dtype=dtype, device=device)
+    with neighbours.deciding([source]):
+        return tensor.to(dtype=dtype, device=device)

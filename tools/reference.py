@@ -10,7 +10,7 @@ import griffe
 import griffe2md
 
 ROOT = Path(__file__).parents[1]
-MODULES = "slimtensor", "slimtensor.hf", "slimtensor.cuda", "slimtensor.pte"
+MODULES = "slimtensor", "slimtensor.hf", "slimtensor.cuda", "slimtensor.abi", "slimtensor.pte"
 STYLE: Any = {"heading_level": 3, "summary": False, "inherited_members": False, "show_if_no_docstring": False}
 
 

@@ -78,7 +78,7 @@ AttentionParameters::Operand operand(const SlimTensor& tensor) {
   if (!tensor.defined()) {
     return {};
   }
-  return {tensor.bytes(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
+  return {tensor.bytes(), step_of(tensor, 0), step_of(tensor, 1), step_of(tensor, 2)};
 }
 
 void set_visible_keys(AttentionParameters& p, bool causal, const AttentionOptions& options) {
@@ -102,7 +102,7 @@ void split_keys(AttentionParameters& p, AttentionTiling tiling, int64_t blocks, 
   if (visible < kFewKeys || !enabled(FastPath::SplitKeys)) {
     return;
   }
-  const int64_t processors = device_attribute(cudaDevAttrMultiProcessorCount, device.index);
+  const int64_t processors = multiprocessors(device.index);
   if (blocks >= processors) {
     return;
   }

@@ -1,11 +1,12 @@
 // Transforms through cuFFT.
 #include <bit>
-#include <map>
+#include <list>
 #include <mutex>
 
 #include "core/copy.h"
 #include "core/dynamic_library.h"
 #include "core/pages.h"
+#include "core/warning.h"
 #include "cuda/libraries.h"
 #include "cuda/operation.h"
 #include "cuda/ops/ops.h"
@@ -48,23 +49,43 @@ void check_cufft(int status) {
   }
 }
 
+const std::optional<Cufft>& cufft() {
+  static const std::optional<Cufft> library = open_cufft();
+  return library;
+}
+
+// It lives as long as its tensor, which queued work and graphs hold as they hold an operand.
 struct Plan {
-  int handle;
-  size_t workspace_bytes;
+  std::array<int64_t, 4> key;  // the device, the length, the batch and the type
+  int handle = 0;
+  size_t workspace_bytes = 0;
+  SlimTensor life = {};
 };
 
-Plan make_plan(const Cufft& library, int64_t length, int64_t batch, int type) {
-  Plan plan{};
-  check_cufft(library.Create(&plan.handle));
-  int status = library.SetAutoAllocation(plan.handle, 0);
-  if (status == 0) {
-    status = library.MakePlanMany64(plan.handle, 1, &length, nullptr, 1, length, nullptr, 1, length, type, batch,
-                                    &plan.workspace_bytes);
-  }
-  if (status != 0) {
-    library.Destroy(plan.handle);
-  }
-  check_cufft(status);
+Plan make_plan(const Cufft& library, const std::array<int64_t, 4>& key) {
+  struct Made {
+    int (*destroy)(int);
+    int device, handle;
+  };
+  auto [device, length, batch, type] = key;
+  auto made = std::make_unique<Made>(Made{library.Destroy, static_cast<int>(device), 0});
+  Plan plan{key};
+  plan.life = from_blob(made.get(), {}, {}, 0, DType::UInt8, kCpu);
+  check_cufft(library.Create(&made->handle));
+  plan.handle = made->handle;
+  const auto destroy = [](void* context) {
+    const std::unique_ptr<Made> own(static_cast<Made*>(context));
+    try {
+      const DeviceGuard guard(own->device);
+      const RelaxedCapture relaxed;
+      own->destroy(own->handle);
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device is lost, and the plan with it
+    }
+  };
+  plan.life.storage()->set_release(destroy, made.release());
+  check_cufft(library.SetAutoAllocation(plan.handle, 0));
+  check_cufft(library.MakePlanMany64(plan.handle, 1, &length, nullptr, 1, length, nullptr, 1, length,
+                                     static_cast<int>(type), batch, &plan.workspace_bytes));
   return plan;
 }
 
@@ -76,21 +97,32 @@ int64_t fourier_batch(int64_t lines) {
 }
 
 bool fourier(const SlimTensor& lines, bool forward) {
-  constexpr size_t kMostPlans = 1024;  // none is destroyed, as a graph may use it
-  static const std::optional<Cufft> library = open_cufft();
+  constexpr size_t kMostPlans = 64;
+  const std::optional<Cufft>& library = cufft();
+  if (!library) {
+    static constinit std::atomic<bool> has_warned{false};
+    if (!has_warned.exchange(true)) {
+      warn("cuFFT is missing, so FFTs run on the CPU; install slimtensor with its extra [cu13]");
+    }
+    return false;
+  }
   static constinit std::mutex mutex;
-  static auto* const plans = new std::map<std::array<int64_t, 4>, Plan>();
-  const Operation operation({&lines});
+  static auto* const plans = new std::list<Plan>();  // the most recently used is first
+  Operation operation({&lines});
   const int type = lines.dtype() == DType::Complex64 ? kSingle : kDouble;
   const std::array<int64_t, 4> key{operation.device().index, lines.size(1), lines.size(0), type};
   const std::scoped_lock lock(mutex);
-  if (!library || (!plans->contains(key) && plans->size() == kMostPlans)) {
-    return false;
+  if (const auto found = std::ranges::find(*plans, key, &Plan::key); found != plans->end()) {
+    plans->splice(plans->begin(), *plans, found);
+  } else {
+    plans->push_front(make_plan(*library, key));
   }
-  if (!plans->contains(key)) {
-    plans->emplace(key, make_plan(*library, lines.size(1), lines.size(0), type));
+  if (plans->size() > kMostPlans) {
+    operation.use(plans->back().life);  // so that it goes later, and not within a capture
+    plans->pop_back();
   }
-  const Plan& plan = plans->at(key);
+  const Plan& plan = plans->front();
+  operation.use(plan.life);
   const auto bytes = std::max<int64_t>(static_cast<int64_t>(plan.workspace_bytes), 1);
   const SlimTensor workspace = empty({bytes}, DType::UInt8, operation.device());
   check_cufft(library->SetStream(plan.handle, operation.stream().handle));

@@ -44,8 +44,8 @@ GemmParameters::Operand operand(const SlimTensor& tensor) {
   if (!tensor.defined()) {
     return {};
   }
-  return {tensor.bytes(), tensor.size(0) > 1 ? tensor.stride(0) : 0, tensor.stride(1),
-          tensor.dim() > 2 ? tensor.stride(2) : 0, tensor.dtype()};
+  return {tensor.bytes(), step_of(tensor, 0), step_of(tensor, 1), tensor.dim() > 2 ? step_of(tensor, 2) : 0,
+          tensor.dtype()};
 }
 
 GemmParameters parameters_of(const ImplicitGemm& gemm) {
@@ -65,7 +65,7 @@ GemmParameters parameters_of(const ImplicitGemm& gemm) {
     const auto of = [&](const Dims& values) { return static_cast<int32_t>(values[d - kSpace]); };
     p.axes[3 - out.dim() + d] = {divisor(out.size(d)), divisor(gemm.b.size(d)), static_cast<int32_t>(gemm.a.size(d)),
                                  of(gemm.origin),      of(gemm.stride),         of(gemm.dilation),
-                                 gemm.a.stride(d),     gemm.b.stride(d),        out.stride(d)};
+                                 step_of(gemm.a, d),   step_of(gemm.b, d),      out.stride(d)};
     rows *= out.size(d);
     depth *= gemm.b.size(d);
   }
@@ -159,7 +159,7 @@ void ImplicitGemm::run(const Operation& operation) const {
   };
   const bool across = reads_across(*this, arithmetic);
   const bool narrow = is_plain(arithmetic) || has_ragged_sum(*this) || !in_chunks(a) || !(across || in_chunks(b));
-  const int64_t processors = device_attribute(cudaDevAttrMultiProcessorCount, operation.device().index);
+  const int64_t processors = multiprocessors(operation.device().index);
   GemmParameters p = parameters_of(*this);
   const TileKind kind = narrow ? TileKind::Narrow : best_tile(p, arithmetic, operation.device().index, processors);
   const GemmTiling tiling = GemmTiling::of(arithmetic, kind);

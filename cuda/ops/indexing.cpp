@@ -4,6 +4,7 @@
 
 #include "core/copy.h"
 #include "core/ops/elementwise.h"
+#include "core/pages.h"
 #include "core/views.h"
 #include "cuda/launch.h"
 #include "cuda/ops/ops.h"
@@ -93,6 +94,28 @@ void average(Operation& operation, const ops::Scatter& op) {
       AverageParameters{op.out.bytes(), counts.data<int64_t>(), span, op.include_self ? 1 : 0, op.out.dtype()});
 }
 
+// The kernel swaps whole aligned words of four bytes, which must not pass an end of the storage.
+bool has_whole_words(const SlimTensor& tensor) {
+  constexpr uintptr_t kWord = 4;
+  const auto first = reinterpret_cast<uintptr_t>(tensor.bytes());
+  const auto start = reinterpret_cast<uintptr_t>(tensor.storage()->data());
+  return first / kWord * kWord >= start &&
+         round_up(first + tensor.span_bytes(), kWord) <= start + tensor.storage()->nbytes();
+}
+
+// The same on a copy of the output that has the same strides, and room after its end.
+void scatter_with_room(ops::Scatter op) {
+  const SlimTensor out = op.out;
+  const SlimTensor room =
+      empty({static_cast<int64_t>(out.span_bytes()) / out.item_size() + 3}, out.dtype(), out.device());
+  op.out = reinterpret(room, out.sizes(), out.strides(), 0);
+  op.target.base = reinterpret(room, op.target.base.sizes(), op.target.base.strides(),
+                               op.target.base.storage_offset() - out.storage_offset());
+  copy(op.out, out);
+  scatter(op);
+  copy(out, op.out);
+}
+
 Combine combine_for(ops::Reduce reduce) {
   switch (reduce) {
     case ops::Reduce::Product:
@@ -135,6 +158,10 @@ void scatter(const ops::Scatter& op) {
     return;
   }
   dispatch_among<SLIM_REDUCIBLE_TYPES>(op.out.dtype(), []<class T>() {});
+  if (op.out.item_size() < 4 && !has_whole_words(op.out)) {
+    scatter_with_room(op);
+    return;
+  }
   const Combine combine = combine_for(op.reduce);
   if (!op.include_self) {  // an extreme can start from any of its values
     const bool extreme = combine == Combine::Max || combine == Combine::Min;

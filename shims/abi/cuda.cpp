@@ -2,6 +2,7 @@
 #include "slimtensor/cuda.h"
 
 #include "abi/boundary.h"
+#include "core/copy.h"
 #include "core/replay.h"
 #include "cuda/allocator.h"
 #include "cuda/libraries.h"
@@ -20,6 +21,9 @@ struct DeviceGuardOpaque : cuda::DeviceGuard {
 };
 struct CUDAStreamGuardOpaque : cuda::StreamGuard {
   using StreamGuard::StreamGuard;
+};
+struct SlimCudaEvent : cuda::Event {
+  using Event::Event;
 };
 struct StreamOpaque {
   cudaStream_t handle;
@@ -146,9 +150,41 @@ AOTITorchError slim_cuda_stream_synchronize(void* stream, int32_t device_index) 
   return guarded([&] { cuda::synchronize(stream_of(stream, device_index)); });
 }
 
+AOTITorchError slim_cuda_stream_query(void* stream, int32_t device_index, bool* result) {
+  return giving(result, [&] { return cuda::is_idle(stream_of(stream, device_index)); });
+}
+
 AOTITorchError slim_cuda_stream_wait(void* stream, int32_t device_index, void* other, int32_t other_index) {
   return guarded([&] { cuda::wait_for(stream_of(stream, device_index), stream_of(other, other_index)); });
 }
+
+AOTITorchError slim_cuda_event_create(int32_t device_index, bool timed, SlimCudaEvent** result) {
+  return giving(result, [&] { return new SlimCudaEvent(device_index, timed); });
+}
+
+void slim_cuda_event_destroy(SlimCudaEvent* event) { delete event; }
+
+AOTITorchError slim_cuda_event_record(SlimCudaEvent* event, void* stream, int32_t device_index) {
+  return guarded([&] { deref(event, "the event").record(stream_of(stream, device_index)); });
+}
+
+AOTITorchError slim_cuda_event_query(const SlimCudaEvent* event, bool* result) {
+  return giving(result, [&] { return deref(event, "the event").query(); });
+}
+
+AOTITorchError slim_cuda_event_synchronize(const SlimCudaEvent* event) {
+  return guarded([&] { deref(event, "the event").synchronize(); });
+}
+
+AOTITorchError slim_cuda_event_milliseconds(const SlimCudaEvent* start, const SlimCudaEvent* end, float* result) {
+  return giving(result, [&] { return deref(end, "an event").milliseconds_since(deref(start, "an event")); });
+}
+
+AOTITorchError slim_cuda_stream_wait_event(void* stream, int32_t device_index, const SlimCudaEvent* event) {
+  return guarded([&] { deref(event, "the event").precede(stream_of(stream, device_index)); });
+}
+
+void slim_cuda_set_neighbours(const SlimCudaNeighbours* neighbours) { cuda::neighbours = neighbours; }
 
 void slim_cuda_set_library_finder(const char* (*finder)(const char* name)) { cuda::set_library_finder(finder); }
 
@@ -176,6 +212,24 @@ AOTITorchError slim_cuda_set_fast_path(const char* name, int32_t enabled) {
   return guarded([&] {
     cuda::set_fast_path(&deref(name, "the name"), enabled != 0);
     ++Replayer::settings_version;
+  });
+}
+
+AOTITorchError slim_cuda_assume_multiprocessors(int32_t count) {
+  return guarded([&] {
+    require(count >= 0, "the count of multiprocessors cannot be ", count);
+    cuda::assumed_multiprocessors = count;
+    ++Replayer::settings_version;
+  });
+}
+
+AOTITorchError slim_cuda_clone_by_graph(AtenTensorHandle tensor, AtenTensorHandle* result) {
+  return returning(result, [&] {
+    const SlimTensor input = clone(unwrap_on(DeviceType::CUDA, tensor));
+    const auto body = [](std::span<const SlimTensor> inputs, void*) { return std::vector{clone(inputs[0])}; };
+    const auto replayer = Replayer::maker(input.device(), "a copy", {false});
+    replayer->call({&input, 1}, body);  // the first call is a plain one
+    return replayer->call({&input, 1}, body)[0];
   });
 }
 

@@ -1,5 +1,6 @@
 // slim_*: tensor operations that the shims lack, and DLPack.
 #include "abi/tensor_info.h"
+#include "composite/fill.h"
 #include "core/compact.h"
 #include "core/copy.h"
 #include "core/dlpack.h"
@@ -55,6 +56,10 @@ AOTITorchError slim_tensor_to(AtenTensorHandle tensor, int32_t dtype, int32_t de
                               AtenTensorHandle* result) {
   return returning(
       result, [&] { return to(unwrap(tensor), dtype_from_code(dtype), device_from_codes(device_type, device_index)); });
+}
+
+AOTITorchError slim_tensor_fill(AtenTensorHandle tensor, AtenTensorHandle element) {
+  return guarded([&] { composite::fill(unwrap(tensor), unwrap_on(DeviceType::CPU, element)); });
 }
 
 AOTITorchError slim_tensor_to_dlpack(AtenTensorHandle tensor, bool versioned, bool copied, void** managed) {

@@ -1,17 +1,29 @@
 #include "entries/filling.h"
 
+#include "composite/fill.h"
 #include "core/copy.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/shaping.h"
+#include "cuda/ops/ops.h"
 
 namespace slim::composite {
+
+void fill(const SlimTensor& self, const SlimTensor& element) {
+  require(element.numel() == 1, "a tensor is filled with one element, got ", element);
+  const SlimTensor value = to(element, self.dtype(), kCpu);
+  const auto is_zero = [](std::byte each) { return each == std::byte{0}; };
+  if (self.is_dense() && std::all_of(value.bytes(), value.bytes() + value.item_size(), is_zero)) {
+    zero(self);
+  } else {
+    copy(self, self.device().is_cpu() ? value : cuda::upload_element(value, self.device()));
+  }
+}
 
 SlimTensor cat(DeviceType, const std::vector<SlimTensor>& tensors, int64_t dim) { return ops::cat(tensors, dim); }
 void fill_scalar(DeviceType, const SlimTensor& self, Scalar value) {
   // libtorch lets a lone 16-bit float overflow to infinity, and refuses that for more elements or another dtype.
   const bool lone = self.numel() == 1 && (self.dtype() == DType::Float16 || self.dtype() == DType::BFloat16);
-  copy(self, lone ? to(Scalar(value.real()).operand(), self.dtype(), self.device())
-                  : value.element(self.dtype(), self.device()));
+  fill(self, lone ? Scalar(value.real()).operand() : value.element(self.dtype()));
 }
 
 SlimTensor full(DeviceType on, IntSpan size, Scalar fill_value, const TensorOptions& options) {

@@ -13,7 +13,14 @@ from slimtensor.runtime import manual_seed
 from slimtensor.tensor import Tensor, asarray
 
 # The error that is allowed, as a share of the largest expected value. Other dtypes must agree exactly.
-_TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "complex64": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_TOLERANCES = {
+    "float64": 1e-11,
+    "float32": 1e-4,
+    "complex128": 1e-11,
+    "complex64": 1e-4,
+    "float16": 4e-3,
+    "bfloat16": 3e-2,
+}
 # The GPU's attention operators have one twin. For each: the place of its bias, and whether sequences precede heads.
 _ATTENTION = {
     "aten::_scaled_dot_product_flash_attention": (None, False),

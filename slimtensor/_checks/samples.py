@@ -82,7 +82,11 @@ def _shapes(m: Maker) -> Samples:
         "_efficientzerotensor": [given([3, 100])],
         "new_empty": [given(x, [0, 3])],
         "new_zeros": [given(x, [3, 100])],
-        "add.Tensor": [given(x, x[0], alpha=2), given(z, z[0])],
+        "add.Tensor": [
+            given(x, x[0], alpha=2),
+            given(z, z[0]),
+            *(given(wide, wide[0]) for wide in (_typed(9 * x, "int64"), _typed(x, "float64"), _typed(z, "complex128"))),
+        ],
         "mul.Tensor": [given(x, x[0]), given(z, z[0])],
         "abs": [given(x), given(z)],
         "angle": [given(x), given(z)],
@@ -163,8 +167,11 @@ def _depthwise(m: Maker, dtype: str) -> Sample:
 
 def _layers(m: Maker) -> Samples:
     image, volume = m.floats(2, 4, 9, 11), m.floats(1, 2, 5, 6, 7)
-    bags = m.floats(20, 35), m.integers(0, 20, 12), np.array([0, 5, 5, 9])
-    resized = [given(image, [5, 14], False)]
+    rows, offsets = m.integers(0, 20, 12), np.array([0, 5, 5, 9])
+    bags = [given(m.floats(20, 35), rows, offsets, mode=mode) for mode in range(3)]
+    bags.append(given(m.floats(20, 35, dtype="float64"), rows, offsets))
+    doubles = _typed(image, "float64")
+    resized = [given(each, [5, 14], False) for each in (image, doubles)]
     return {
         "convolution": [
             _convolution(image, m.floats(6, 4, 3, 3), m.floats(6)),
@@ -172,22 +179,25 @@ def _layers(m: Maker) -> Samples:
             _convolution(image, m.floats(4, 3, 4, 4), m.floats(3), 2, up=True),
             _convolution(image[:, :, 0], m.floats(6, 4, 3), None),
             _convolution(volume, m.floats(3, 2, 3, 3, 3), None),
-            _depthwise(m, "float32"),
+            *(_depthwise(m, dtype) for dtype in ("float32", "float64")),
             *(
                 _convolution(m.image(1, 8, 7, 9, dtype=d), m.image(8, 8, 3, 3, dtype=d), None)
                 for d in (*FLOATS, "float64")
             ),
         ],
-        "avg_pool2d": [given(image, [3, 3], [2, 1], [1, 1]), given(m.image(1, 8, 7, 7), [7, 7], [1, 1])],
+        "avg_pool2d": [
+            *(given(each, [3, 3], [2, 1], [1, 1]) for each in (image, doubles)),
+            given(m.image(1, 8, 7, 7), [7, 7], [1, 1]),
+        ],
         "avg_pool3d": [given(volume, [2, 3, 2])],
         "_adaptive_avg_pool2d": [given(image, [4, 3])],
         "_adaptive_avg_pool3d": [given(volume, [2, 4, 3])],
-        "max_pool2d_with_indices": [given(image, [3, 3], [2, 1], [1, 1])],
+        "max_pool2d_with_indices": [given(x, [3, 3], [2, 1], [1, 1]) for x in (image, _typed(9 * image, "int64"))],
         "max_pool3d_with_indices": [given(volume, [2, 3, 2])],
         "adaptive_max_pool2d": [given(image, [4, 3])],
         "adaptive_max_pool3d": [given(volume, [2, 4, 3])],
         **{f"_upsample_{kind}2d_aa": resized for kind in ("bilinear", "bicubic", "lanczos")},
-        **{f"_embedding_bag{kind}": [given(*bags, mode=mode) for mode in range(3)] for kind in ("", "_forward_only")},
+        **{f"_embedding_bag{kind}": bags for kind in ("", "_forward_only")},
         "_thnn_fused_lstm_cell": [given(m.floats(3, 140), m.floats(3, 140), m.floats(3, 35))],
         "_thnn_fused_gru_cell": [given(m.floats(3, 105), m.floats(3, 105), m.floats(3, 35))],
     }
@@ -204,12 +214,13 @@ def _attention(m: Maker) -> Samples:
     return {
         "_scaled_dot_product_flash_attention": [
             given(*half, is_causal=True),
-            *(given(*_heads(m, 70, 70, depth, "float16")) for depth in (64, 128)),
-            *(given(*_heads(m, 3, 9, depth, "bfloat16")) for depth in (64, 128, 256)),
+            *(given(*_heads(m, 70, 70, depth, dtype)) for depth in (64, 128) for dtype in FLOATS[1:]),
+            *(given(*_heads(m, 3, 9, depth, dtype)) for depth in (64, 128, 256) for dtype in FLOATS[1:]),
         ],
         "_scaled_dot_product_efficient_attention": [
             given(*full, m.floats(1, 1, 19, 37), False),
             given(*_heads(m, 2, 5, 512, "float16"), None, False),
+            *(given(*_heads(m, 3, 9, depth, "float32"), None, False) for depth in (128, 256)),
         ],
         "_scaled_dot_product_cudnn_attention": [given(*half, None, False, is_causal=True)],
         "_flash_attention_forward": [given(*sequence_first, None, None, 35, 35, 0.0, False, False)],
@@ -219,10 +230,13 @@ def _attention(m: Maker) -> Samples:
 
 def _indexing(m: Maker) -> Samples:
     x, rows, places = m.floats(6, 70), m.integers(0, 6, 9), m.distinct(6, 70)
-    keys = [m.distinct(2, 67).astype(np.float32), m.distinct(1, 2500).astype(np.int32)]
+    keys = [m.distinct(2, 67).astype(np.float32), m.distinct(1, 2500).astype(np.int32), m.distinct(1, 2500)]
     return {
         "index.Tensor": [given(x, [rows]), given(x, [None, rows])],
-        "index_put": [given(x, [rows], m.floats(9, 70), True)],
+        "index_put": [
+            given(x, [rows], m.floats(9, 70), True),
+            given(np.zeros(5, np.int8), [np.array([4, 0, 4])], np.array([1, 2, 3], np.int8), True),  # part of a word
+        ],
         "index_put.out": [given(x, [m.distinct(6)[:4]], m.floats(4, 70), False, out=x)],
         "scatter.src_out": [given(x, 1, places, m.floats(6, 70), out=x)],
         "scatter.value_out": [given(x, 1, places[:, :9], 2.5, out=x)],
@@ -246,10 +260,14 @@ def _indexing(m: Maker) -> Samples:
         "index_add": [given(x, 0, rows, m.floats(9, 70))],
         "index_reduce": [given(x, 0, rows, m.floats(9, 70), "amax")],
         "grid_sampler_3d": [given(m.floats(2, 3, 4, 5, 6), m.floats(2, 3, 3, 3, 3), 0, 2, False)],
-        "cudnn_grid_sampler": [given(m.floats(2, 3, 8, 9), m.floats(2, 5, 4, 2))],
+        "cudnn_grid_sampler": [
+            given(m.floats(2, 3, 8, 9, dtype=dtype), m.floats(2, 5, 4, 2, dtype=dtype))
+            for dtype in ("float32", "float64")
+        ],
         "masked_select": [given(x, x > 0)],
         "masked_scatter": [given(x, x > 0, m.floats(6, 70))],
         "cumsum": [given(m.floats(2, 5000), 1), given(places, 0)],
+        "cumprod": [given(each, 0) for each in (x, places, m.floats(6, 70, dtype="complex64"))],
     }
 
 
@@ -293,6 +311,35 @@ def of_operators(rows: Sequence[Row]) -> Samples:
     families = _shapes, _products, _layers, _attention, _indexing, _elements, _random
     written = {name: each for family in families for name, each in _qualified(family(m)).items()}
     return {row.name: written.get(row.name) or m.by_schema(row) for row in rows}
+
+
+def of_tiles() -> Samples:
+    """Products whose shapes take each kind of tile, in each arithmetic, on a GPU with one multiprocessor."""
+    m, shapes = Maker(), [(121, 120), (57, 56), (25, 56)]
+    expert = m.floats(1, 128, 64, dtype="float8_e4m3fn").swapaxes(1, 2)
+    return _qualified(
+        {
+            "convolution": [
+                _convolution(m.image(1, channels, 1, rows, dtype=d), m.image(columns, channels, 3, 3, dtype=d), None)
+                for d in FLOATS
+                for rows, columns, channels in [*((*shape, 8) for shape in shapes), (25, 9, 2)]
+            ],
+            "_grouped_mm": [
+                given(m.floats(rows, 24, dtype=d), m.floats(1, 24, columns, dtype=d), np.array([rows], np.int32))
+                for d in FLOATS
+                for rows, columns in [(300, 120), (121, 56)]
+            ],
+            "_weight_int8pack_mm": [
+                given(m.floats(rows, 64, dtype=d), m.integers(-128, 128, columns, 64, dtype="int8"), m.floats(columns))
+                for d in FLOATS[1:]
+                for rows, columns in shapes
+            ],
+            "_scaled_grouped_mm": [
+                given(m.floats(1, rows, 64, dtype="float8_e4m3fn"), expert, m.floats(1, rows), m.floats(1, 128))
+                for rows, _ in shapes
+            ],
+        }
+    )
 
 
 def of_fast_paths() -> dict[str, Samples]:

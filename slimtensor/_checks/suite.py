@@ -4,14 +4,14 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slimtensor import cuda
 from slimtensor._checks import samples
 from slimtensor._checks.comparing import compare, distance
-from slimtensor._core import operators
+from slimtensor._core import native, operators
 from slimtensor.errors import SlimTensorError
 from slimtensor.tensor import Tensor, asarray, empty
 
@@ -45,7 +45,7 @@ def _comparisons(chosen: samples.Samples, device: str, tolerance: float | None =
     return [partial(compare, name, sample, device, tolerance) for name, each in chosen.items() for sample in each]
 
 
-def _switched(switch: Callable[[bool], None], value: bool, before: bool, case: Callable[[], float]) -> float:
+def _switched(switch: Callable[[Any], None], value: int, before: int, case: Callable[[], float]) -> float:
     with contextlib.ExitStack() as stack:
         switch(value)
         stack.callback(switch, before)
@@ -67,6 +67,18 @@ def _tf32(device: str, known: samples.Samples) -> Iterator[Check]:
         yield Check("fast path", switch.__name__, [partial(_switched, switch, True, False, case) for case in cases])
 
 
+def _tiles(device: str) -> Iterator[Check]:
+    def assume(count: int) -> None:
+        native.check(native.lib.slim_cuda_assume_multiprocessors(count))
+
+    chosen = samples.of_tiles()
+    rounded = _comparisons({"aten::convolution": chosen["aten::convolution"][:4]}, device, _TF32_TOLERANCE)
+    kinds = {name: _comparisons({name: each}, device) for name, each in chosen.items()}
+    kinds["aten::convolution in TF32"] = [partial(_switched, cuda.allow_tf32, True, False, case) for case in rounded]
+    for name, cases in kinds.items():
+        yield Check("tiles", name, [partial(_switched, assume, 1, 0, case) for case in cases])
+
+
 def _copies(device: str) -> Iterator[Check]:
     source = np.random.default_rng(0).uniform(0, 100, (3, 40, 70)).astype(np.float32)
 
@@ -86,6 +98,14 @@ def _copies(device: str) -> Iterator[Check]:
         cuda.current_stream(device).wait_stream(stream)
         return result
 
+    def by_graph(x: Tensor) -> Tensor:
+        if x.device == "cpu":
+            return x
+        return Tensor.from_handle(native.result_of("AtenTensorHandle", native.lib.slim_cuda_clone_by_graph, x.handle))
+
+    def shuffled(x: Tensor) -> Tensor:
+        return x.reshape(3, 2, 2, 2, 5, 2, 5, 7).T
+
     actions: dict[str, Callable[[Tensor], Tensor]] = {
         "to and from the host": lambda x: x,
         "through pinned memory": through_pinned,
@@ -94,13 +114,19 @@ def _copies(device: str) -> Iterator[Check]:
         "transposed": lambda x: x.permute(0, 2, 1).contiguous(),
         "broadcast": lambda x: empty(x.shape, x.dtype, x.device).copy_(x[0, :, :1]),
         "on another stream": on_another_stream,
+        "by a graph": by_graph,
+        "of many dimensions": lambda x: shuffled(x).contiguous(),
+        "of many dimensions, converting": lambda x: empty(shuffled(x).shape, "complex128", x.device).copy_(shuffled(x)),
+        "filling": lambda x: x[:, 1::2].copy_(7),
     }
     for other in {f"cuda:{index}" for index in range(cuda.device_count())} - {device}:
         actions[f"to {other}"] = partial(Tensor.to, device=other)
     for name, action in sorted(actions.items()):
-        yield Check("copy", name, [partial(same, action, dtype) for dtype in ("uint8", "float16", "float32", "int64")])
+        each_size = "uint8", "float16", "float32", "int64", "complex128"
+        yield Check("copy", name, [partial(same, action, dtype) for dtype in each_size])
     targets = "float16", "bfloat16", "float64", "float8_e4m3fn", "complex64", "int32", "int8", "bool"
-    yield Check("copy", "converting", [partial(same, partial(Tensor.to, dtype=dtype)) for dtype in targets])
+    pairs = [*(("float32", dtype) for dtype in targets), *((dtype, "float32") for dtype in targets[:2])]
+    yield Check("copy", "converting", [partial(same, partial(Tensor.to, dtype=to), start) for start, to in pairs])
 
 
 def checks(device: str) -> list[Check]:
@@ -113,4 +139,5 @@ def checks(device: str) -> list[Check]:
         *(Check("operator", name, _comparisons({name: each}, device)) for name, each in known.items()),
         *_fast_paths(device),
         *_tf32(device, known),
+        *_tiles(device),
     ]

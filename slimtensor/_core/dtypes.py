@@ -50,6 +50,8 @@ def code_of_numpy(dtype: DType) -> int:
 
 def code_of(dtype: object) -> int:
     """The code of a name such as "bfloat16", of anything that NumPy takes as a dtype, or of a torch dtype."""
+    if type(dtype) is str and dtype in _CODES:
+        return _CODES[dtype]
     if isinstance(dtype, np.dtype):
         return code_of_numpy(dtype)
     if isinstance(dtype, (str, getattr(sys.modules.get("torch"), "dtype", str))):

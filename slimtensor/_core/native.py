@@ -39,7 +39,9 @@ __all__ = [
 
 CData = Any  # a cffi value
 ffi: Any = _cffi.ffi
+"""cffi's `FFI` object, which knows the types of the C headers: `ffi.new("AtenTensorHandle*")` holds a result."""
 lib: Any = _cffi.lib
+"""Every function and constant of the C headers, such as `lib.aoti_torch_copy_`. Most functions return a status."""
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _ERRORS: dict[int, type[errors.SlimTensorError]] = {
@@ -68,11 +70,14 @@ def keep_raised(kind: object, error: BaseException, traceback: Any) -> None:
 
 
 def check(status: int) -> None:
-    """Raise this thread's last error if status is a failure code."""
+    """Raise this thread's last error if status, from a call through cffi or ctypes, is a failure code."""
     if status:
         if "error" in vars(_raised):
             raise vars(_raised).pop("error")
         raise _ERRORS[lib.slim_last_error_kind()](text_of(lib.slim_last_error()))
+
+
+glue.use_errors(check, errors.InputError)
 
 
 def warn(message: str) -> None:

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from slimtensor._core import neighbours
 from slimtensor._core.native import check, lib
 from slimtensor._ops.kernels import qualified
 from slimtensor._runner.interop import result_maker
@@ -40,4 +41,5 @@ def call_op(name: str, /, *args: Any, **kwargs: Any) -> Any:
     given = [
         item for each in (*args, *kwargs.values()) for item in (each if isinstance(each, (list, tuple)) else [each])
     ]
-    return values.call(qualified(name), args, kwargs, result_maker(given))
+    with neighbours.deciding(given):
+        return values.call(qualified(name), args, kwargs, result_maker(given))

@@ -1,6 +1,5 @@
 """Turns a call's arguments into tensors, and its results into the kind of array that came in."""
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from slimtensor import cuda
-from slimtensor._core import memory
+from slimtensor._core import memory, neighbours
 from slimtensor._core.dtypes import Array
 from slimtensor.errors import InputError
 from slimtensor.signature import InputSpec
@@ -33,11 +32,8 @@ def result_maker(inputs: Sequence[object]) -> Callable[[Tensor], Any]:
     first = next(filter(is_array, inputs), None)
     if isinstance(first, Tensor):
         return lambda tensor: tensor
-    for name, array_type in (("torch", "Tensor"), ("cupy", "ndarray")):
-        library = sys.modules.get(name)
-        if library is not None and isinstance(first, getattr(library, array_type)):
-            return partial(_export, library, first)
-    return Tensor.numpy
+    library = neighbours.library_of(first)
+    return Tensor.numpy if library is None else partial(_export, library, first)
 
 
 class Arguments:

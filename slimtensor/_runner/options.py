@@ -4,6 +4,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from slimtensor._core import devices
 from slimtensor.errors import InputError
 
 Bounds = Mapping[Any, tuple[int, int | None]]  # by a size's name, or by (input, axis)
@@ -35,7 +36,7 @@ class Options(NamedTuple):
             isinstance(p, str) and p.isprintable() for p in patterns
         ):
             raise InputError(f'keep_float must be patterns of weight names, as ["head.*"]; got {keep_float!r}')
-        device = None if device is None else str(device)
+        device = None if device is None else devices.text_of(device)
         return Options(device, instances, _bounds(bounds), precision, bool(cuda_graphs), tuple(patterns))
 
 

@@ -33,7 +33,8 @@ def test_the_samples_of_a_page_run_in_order(page, tmp_path):
             shutil.copy(path(), tmp_path / name)
     if '"torchvision/' in code:
         (tmp_path / "torchvision").symlink_to(Path(importlib.util.find_spec("torchvision").origin).parent)
-    assert run_python(f"{code}\nprint('done')", first=f"import os; os.chdir({str(tmp_path)!r})").endswith("done")
+    first = f"import os; os.chdir({str(tmp_path)!r})" + "; import support.real_cupy" * ("import cupy" in code)
+    assert run_python(f"{code}\nprint('done')", first=first).endswith("done")
 
 
 def files():

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,8 +11,11 @@ from support.gpu import needs_cuda, needs_simulator, without_driver
 from support.helpers import run_python
 
 import slimtensor as st
+from bench import kernel_resources
 from slimtensor._checks import comparing, samples, suite
 from slimtensor._core import operators
+
+ROOT = Path(__file__).parents[2]
 
 
 @needs_cuda
@@ -22,6 +26,20 @@ def test_every_cuda_kernel_and_fast_path_is_checked_and_agrees_with_no_torch():
     wanted = {row.name for row in operators.rows() if row.served["cuda"] == "native"}
     wanted |= {f"{name} {state}" for name in st.cuda.fast_paths() for state in ("on", "off")}
     assert wanted <= {each["name"] for each in checks if each["cases"]}
+
+
+@needs_simulator
+@pytest.mark.skipif(not (ROOT / "cuda/kernels").exists(), reason="a bundle has no sources")
+def test_it_launches_every_kernel_on_a_large_gpu_and_stays_within_each_tensor():
+    code = """
+        from cudasim import control
+        from slimtensor._cli import main
+        control.set_multiprocessors(132)
+        assert main(["doctor", "--check"]) == 0
+        print(*control.kernels())
+    """
+    launched = run_python(code, env={"SLIMTENSOR_CUDA_CACHE": "0"}).splitlines()[-1].split()
+    assert set(launched) == {usage.kernel for usage in kernel_resources.read(ROOT / "build/native")}
 
 
 @needs_simulator

@@ -1,4 +1,4 @@
-"""GPU arrays of other libraries go in and come out with no copy."""
+"""The protocols by which GPU arrays and streams are exchanged, and torch on a GPU. test_cupy.py has CuPy."""
 
 from types import SimpleNamespace
 
@@ -6,53 +6,16 @@ import numpy as np
 import pytest
 import torch
 from support.cases import assert_close, cuda
-from support.gpu import DEVICES, call, needs_cuda, needs_real_gpu, upload
+from support.gpu import call, needs_cuda, needs_real_gpu, stall, upload
 
 import slimtensor as st
 
 pytestmark = needs_cuda
 
 
-class Producer:
-    """Exports a tensor from the stream that is still filling it."""
-
-    def __init__(self, device):
-        self.stream, values = st.cuda.Stream(device), upload(torch.arange(6).reshape(2, 3), device)
-        with st.cuda.stream(self.stream):
-            self.tensor = values.permute(1, 0).to("float32")
-            self.interface = self.tensor.__cuda_array_interface__
-
-    def __dlpack_device__(self):
-        return self.tensor.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        with st.cuda.stream(self.stream):
-            return self.tensor.__dlpack__(**options)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("other_stream", [False, True])
-@pytest.mark.parametrize("protocol", [lambda p: p, lambda p: SimpleNamespace(__cuda_array_interface__=p.interface)])
-def test_the_consumer_waits_for_the_producer(protocol, other_stream, device):
-    producer = Producer(device)
-    with st.cuda.stream(st.cuda.Stream(device) if other_stream else st.cuda.current_stream(device)):
-        tensor = st.asarray(protocol(producer))
-        assert (tensor.device, tensor.data_ptr, tensor.stride) == (device, producer.tensor.data_ptr, (1, 3))
-        assert tensor.numpy().tolist() == [[0, 3], [1, 4], [2, 5]]
-
-
-def test_negative_strides_give_a_read_only_copy():
-    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
-    held, view = st.asarray(values, device="cuda"), values[::-1, 1:, ::-2]
-    address = held.data_ptr + view.ctypes.data - values.ctypes.data
-    interface = {**view.__array_interface__, "data": (address, False)}
-    tensor = st.asarray(SimpleNamespace(__cuda_array_interface__=interface, strides=view.strides, __dlpack__=None))
-    assert (tensor.numpy().tolist(), tensor.read_only) == (view.tolist(), True)
-
-
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e5m2", "complex32"])
-def test_the_array_interface_refuses_a_dtype_that_it_cannot_name(dtype):
-    with pytest.raises(BufferError, match=f"cannot name {dtype}"):
+def test_there_is_no_array_interface_for_a_dtype_that_it_cannot_name(dtype):
+    with pytest.raises(AttributeError, match=f"cannot name {dtype}"):
         _ = st.empty(2, dtype, "cuda").__cuda_array_interface__
 
 
@@ -78,23 +41,43 @@ def test_a_stream_of_another_library():
 
 
 @needs_real_gpu
-@pytest.mark.parametrize("library", ["torch", "cupy"])
-def test_torch_and_cupy(library):
-    module = pytest.importorskip(library)
+def test_torchs_arrays_and_its_stream():
     example = cuda.mlp()
     (x,) = example.arrays()
-    stream = module.cuda.Stream()
-    with st.load(cuda.mlp.path) as model, module.cuda.stream(stream) if library == "torch" else stream:
-        array = module.from_dlpack(st.asarray(x).to("cuda")) * 1
-        assert st.asarray(array).data_ptr == array.__cuda_array_interface__["data"][0]
-        result = model(array)
-        assert type(result) is type(array)
-        assert_close(np.float32(result.tolist()), example.eager(x))
-        with st.cuda.stream(stream):
-            assert_close(np.float32(model(array).tolist()), example.eager(x))
-        if library == "cupy":
-            assert_close(model(array[::-1]).get(), example.eager(x[::-1]))
+    with st.load(cuda.mlp.path) as model, torch.cuda.stream(stream := torch.cuda.Stream()):
+        assert st.cuda.current_stream().handle == stream.cuda_stream
+        wrapped = st.asarray(array := torch.zeros(x.shape, device="cuda"))
+        source = torch.from_dlpack(st.asarray(x).to("cuda"))
+        assert wrapped.data_ptr == array.data_ptr()
+        model(wrapped)
+        stall(st.cuda.current_stream())
+        array.copy_(source)
+        assert_close(model(wrapped).numpy(), example.eager(x))
+        assert_close(model(array).cpu().numpy(), example.eager(x))
         stream.synchronize()
+
+
+@needs_real_gpu
+def test_a_graph_of_torchs_needs_no_guard_of_ours():
+    example, graph = cuda.mlp(), torch.cuda.CUDAGraph()
+    x = torch.zeros_like(example.args[0], device="cuda")
+    with st.load(cuda.mlp.path) as model:
+        model(x), torch.cuda.synchronize()
+        with torch.cuda.graph(graph):
+            y = model(x)
+        x.copy_(example.args[0])
+        graph.replay()
+        assert_close(y.cpu().numpy(), example.eager(*example.arrays()))
+        graph.reset()
+
+
+@needs_real_gpu
+@pytest.mark.alone
+def test_torchs_idle_blocks_are_freed_before_we_give_up(request):
+    request.addfinalizer(st.empty_cache)
+    room = torch.cuda.mem_get_info()[0]
+    torch.empty(room * 3 // 4, dtype=torch.uint8, device="cuda")
+    assert st.empty(room // 2, "uint8", "cuda").nbytes == room // 2
 
 
 @needs_real_gpu

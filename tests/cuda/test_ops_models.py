@@ -4,11 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from cudasim import control
 from support.cases import assert_close, cuda, cuda_ops
-from support.gpu import DEVICES, needs_cuda, needs_simulator
+from support.gpu import DEVICES, CallersGraph, needs_cuda, needs_simulator
 from support.helpers import run_python
 
 import slimtensor as st
@@ -82,19 +83,34 @@ else:
     assert "cuBLAS" in printed and "[cu13]" in printed
 
 
-@needs_simulator
-def test_the_host_transforms_what_cufft_does_not():
-    code = """
-    from cudasim import control
-    x = np.random.default_rng(0).normal(size=(3, 6)).astype(np.complex64)
-    for shape in np.ndindex(4, 256):  # after so many it makes no more plans
-        st.call_op("aten::_fft_c2c", st.empty((shape[0] + 1, shape[1] + 7), "complex64", "cuda"), [1], 0, True)
-    before = control.calls()
-    found = st.call_op("aten::_fft_c2c", st.asarray(x).to("cuda"), [1], 0, True)
-    np.testing.assert_allclose(found.numpy(), np.fft.fft(x), atol=1e-5)
-    print(found.device, before["cufftExecC2C"], (control.calls() - before)["cufftExecC2C"])
-    """
-    assert run_python(code) == "cuda:0 1024 0"
+@needs_cuda
+def test_transforms_of_many_shapes_stay_on_the_gpu_and_free_their_plans():
+    def transform(length):
+        x = np.random.default_rng(length).normal(size=(2, length)).astype(np.complex64)
+        return st.call_op("aten::_fft_c2c", st.asarray(x).to("cuda"), [1], 0, True), np.fft.fft(x)
+
+    before = control.calls() if control.active() else None
+    for found, expected in [transform(length) for length in range(2, 102)]:
+        np.testing.assert_allclose(found.numpy(), expected, atol=1e-4)
+    if control.active():
+        calls = control.calls() - before
+        assert calls["cufftExecC2C"] == 100 and calls["cufftCreate"] - calls["cufftDestroy"] <= 64
+
+
+@needs_cuda
+def test_a_graph_keeps_the_plan_of_its_transform():
+    values = np.arange(12).reshape(2, 6).astype(np.complex64)
+    x, graph = st.asarray(values).to("cuda"), CallersGraph()
+    st.call_op("aten::_fft_c2c", x, [1], 0, True)
+    st.cuda.synchronize()
+    with graph.capture():
+        result = st.call_op("aten::_fft_c2c", x, [1], 0, True)
+    for length in range(200, 270):
+        st.call_op("aten::_fft_c2c", st.zeros((1, length), "complex64", "cuda"), [1], 0, True)
+    st.cuda.synchronize()
+    graph.replay()
+    np.testing.assert_allclose(result.numpy(), np.fft.fft(values), atol=1e-4)
+    graph.close()
 
 
 @pytest.mark.skipif(not (ROOT / "cuda/kernels").exists(), reason="a bundle has no sources")

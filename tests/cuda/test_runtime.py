@@ -95,6 +95,76 @@ def test_the_shims_of_streams_and_raw_memory():
 
 
 @needs_cuda
+def test_a_stream_is_a_guard_and_says_whether_it_is_done():
+    with st.cuda.Stream() as stream:
+        assert st.cuda.current_stream() == stream and stream.query()
+        x = st.empty(64, device="cuda")
+        x[...] = 1  # which loads its kernels
+        stall(stream)
+        x[...] = 2
+        assert not stream.query()
+    assert st.cuda.current_stream().handle == 0
+    stream.synchronize()
+    assert stream.query() and (x.numpy() == 2).all()
+
+
+@needs_cuda
+def test_events_order_streams_and_time_them():
+    first, second, x = st.cuda.Stream(), st.cuda.Stream(), st.zeros(64, "int32", 0)
+    x[...] = 1
+    st.cuda.synchronize()
+    start, end = st.cuda.Event(), st.cuda.Event()
+    assert start.query()
+    with first:
+        start.record()
+        stall(first)
+        x[...] = 3
+    end.record(first)
+    assert not end.query()
+    with second:
+        end.wait()
+        assert (x.numpy() == 3).all()
+    assert end.query() and start.elapsed_time(end) == -end.elapsed_time(start) > 0
+
+
+@needs_cuda
+def test_events_that_cannot_be_timed():
+    timed, untimed = st.cuda.Event().record(), st.cuda.Event(enable_timing=False).record()
+    for other, cause in (untimed, "enable_timing"), (st.cuda.Event(), "recorded"), (3, "recorded"):
+        with pytest.raises(st.InputError, match=cause):
+            timed.elapsed_time(other)
+    for device in DEVICES[1:]:
+        with pytest.raises(st.InputError, match="belongs to cuda:0"):
+            timed.record(st.cuda.Stream(device))
+
+
+@needs_cuda
+@pytest.mark.parametrize(("dtype", "value"), [("int64", 2**62 + 1), ("bfloat16", -2.5), ("complex64", 1j), ("bool", 0)])
+def test_a_number_is_filled_in_with_no_wait(dtype, value):
+    x, stream = st.zeros((4, 6), dtype, 0), st.cuda.current_stream()
+    x[...], x[1:, ::2] = 1, 1
+    stall(stream)
+    x[1:, ::2] = value
+    assert not stream.query()
+    expected = np.ones((4, 6), x.dtype)
+    expected[1:, ::2] = value
+    assert x.numpy().tobytes() == expected.tobytes()
+
+
+@needs_simulator
+def test_with_the_cache_off_an_overrun_of_one_element_is_seen(complaints):
+    complaints.allow("out of bounds")
+    code = """
+        owner = st.empty(6, device=0)
+        try:
+            st.from_blob(owner.data_ptr, [4], [2], device=0).copy_(1).numpy()
+        except st.DeviceError:
+            print("seen")
+    """
+    assert [run_python(code, env={"SLIMTENSOR_CUDA_CACHE": on}) for on in "01"] == ["seen", ""]
+
+
+@needs_cuda
 def test_a_freed_block_goes_to_its_own_stream_only():
     address = st.empty(1000, device="cuda").data_ptr
     with st.cuda.stream(st.cuda.Stream()):

@@ -24,7 +24,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
 endif()
 add_link_options("LINKER:-Bsymbolic,-z,nodelete,-z,defs")
 set_source_files_properties(formats.cpp ptx/access.cpp ptx/collective.cpp ptx/comparison.cpp ptx/execute.cpp
-  ptx/floating.cpp ptx/integer.cpp PROPERTIES COMPILE_OPTIONS -O2)
+  ptx/floating.cpp ptx/integer.cpp ptx/races.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 function(stand_in name version)
   add_library(${name} SHARED ${ARGN})

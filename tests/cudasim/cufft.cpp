@@ -20,6 +20,7 @@ struct Plan {
   cudaStream_t stream = nullptr;
   void* workspace = nullptr;
   bool allocates = true;
+  std::shared_ptr<bool> is_destroyed = std::make_shared<bool>(false);
 };
 
 // Used only under the state's lock.
@@ -46,6 +47,7 @@ void submit(State& s, const Plan& plan, cufftType type, const void* input, void*
   require(s.context() == plan.device && stream.device == plan.device,
           "the plan, its stream and the current device do not agree", CUFFT_EXEC_FAILED);
   const auto run = [&memory = s.memory, plan, input, out, sign] {
+    require(!*plan.is_destroyed, "a transform runs after its plan was destroyed", CUDA_ERROR_ILLEGAL_ADDRESS);
     const auto reach = [&](const void* address, size_t size) {
       return memory.bytes(reinterpret_cast<uint64_t>(address), size, plan.device, cudaErrorIllegalAddress);
     };
@@ -80,7 +82,10 @@ cufftResult cufftCreate(cufftHandle* handle) {
 }
 
 cufftResult cufftDestroy(cufftHandle handle) {
-  return with_plan(__func__, handle, [&](State&, Plan&) { plans.erase(handle); });
+  return with_plan(__func__, handle, [&](State&, Plan& plan) {
+    *plan.is_destroyed = true;
+    plans.erase(handle);
+  });
 }
 
 cufftResult cufftSetAutoAllocation(cufftHandle handle, int on) {

@@ -181,6 +181,10 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return runtime_api(__func__, [&](State& s) { create_stream(s, stream, flags); });
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  return runtime_api(__func__, [&](State& s) { create_stream(s, stream, flags); });
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return runtime_api(__func__, [&](State& s) {
     require(!s.streams.at(stream)->capture, "the stream is being captured", cudaErrorIllegalState);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 #include <string>
@@ -81,6 +82,12 @@ struct Thread {
   std::shared_ptr<Stream> default_streams[kDevices];
 };
 
+// 80, unless CUDASIM_SM gives another.
+inline int default_sm() {
+  const char* given = std::getenv("CUDASIM_SM");
+  return given != nullptr ? std::atoi(given) : 80;
+}
+
 // What tests read and set.
 struct Controls {
   struct Failure {
@@ -89,7 +96,7 @@ struct Controls {
   };
   std::map<std::string, uint64_t, std::less<>> counts;
   std::map<std::string, Failure, std::less<>> failures;
-  int sm[kDevices] = {80, 80};
+  int sm[kDevices] = {default_sm(), default_sm()};
   int multiprocessors = 4;  // few, so that small inputs already make grid-stride loops go round
 };
 

@@ -52,6 +52,7 @@ def test_a_fault_is_sticky(gpu):
         (".local .b32 l[4]; st.local.u32 [l+16], 0;", h.ILLEGAL_ADDRESS, "local"),
         ("ld.shared.u32 %r0, [%a1];", h.ILLEGAL_ADDRESS, "state space"),
         ("shr.u32 %r0, %t, 5; bar.sync %r0;", h.LAUNCH_FAILED, "deadlock"),
+        (".shared .b32 s; cp.async.ca.shared.global [s], [%a0+2], 4, 0;", h.MISALIGNED, "source is misaligned"),
         ("shfl.sync.idx.b32 %r0, %t, 0, 31, 1;", h.ILLEGAL_INSTRUCTION, "member mask"),
     ],
 )
@@ -129,21 +130,12 @@ def test_fresh_memory_is_poisoned(gpu):
     assert seen.tolist() == [-1, -1]
 
 
-@pytest.mark.parametrize("barrier", ["bar.sync 0;", ""])
-def test_missing_barrier_gives_a_wrong_result(gpu, barrier):
-    body = f""".shared .b32 s; setp.eq.u32 %p0, %t, 63; @%p0 st.shared.u32 [s], 5; {barrier}
-        ld.shared.s32 %d0, [s]; st.global.u64 [%e0], %d0;"""
-    seen = np.zeros(64, np.int64)
-    gpu.run(gpu.kernel(ptx(body)), seen, block=TWO_WARPS)
-    assert (seen == 5).all() == bool(barrier)
-
-
 @pytest.mark.parametrize(("left_pending", "expected"), [(2, [-1, -1]), (1, [3, -1]), (0, [3, 0])])
 def test_async_copy_lands_only_when_waited_for(gpu, left_pending, expected):
     body = f""".shared .align 8 .b32 s[2];
         cp.async.ca.shared.global [s], [%a0], 4; cp.async.commit_group;
         cp.async.ca.shared.global [s+4], [%a0+4], 4, 0; cp.async.commit_group;
-        cp.async.wait_group {left_pending}; ld.shared.u64 %d0, [s]; st.global.u64 [%a0], %d0;"""
+        cp.async.wait_group {left_pending}; ld.shared.u64 %d0, [s]; st.global.u64 [%a0], %d0; cp.async.wait_all;"""
     values = np.array([3, 4], np.int32)
     gpu.run(gpu.kernel(ptx(body)), values)
     assert values.tolist() == expected

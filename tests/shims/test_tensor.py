@@ -1,6 +1,7 @@
 """Tensor and its factories, against NumPy."""
 
 import copy
+import ctypes
 import math
 import pickle
 
@@ -92,6 +93,28 @@ def test_item_is_exact(value):
     assert (item, type(item)) == (value, type(value))
 
 
+@given(arrays())
+def test_zeros_the_transpose_and_the_count_of_bytes(array):
+    assert_same(st.zeros(array.shape, array.dtype), np.zeros_like(array))
+    assert_same(st.asarray(array).T, array.T)
+    assert st.asarray(array).nbytes == array.nbytes
+
+
+def test_ctypes_passes_tensors_handles_and_addresses():
+    lib, values, made = ctypes.CDLL(st.library_path()), (ctypes.c_float * 3)(1, 2, 3), ctypes.c_void_p()
+    pointers = values, ctypes.addressof(values), ctypes.cast(values, ctypes.c_void_p), ctypes.pointer(values)
+    for pointer in pointers:
+        st.abi.check(lib.aoti_torch_clone(st.from_blob(pointer, [3]), ctypes.byref(made)))
+        assert st.Tensor.from_handle(made if pointer is values else made.value).numpy().tolist() == [1, 2, 3]
+
+
+def test_a_handle_outlives_its_tensor():
+    handle, value = st.asarray(np.float32(3)).handle, st.abi.ffi.new("float*")
+    others = [st.zeros(1) for _ in range(4)]
+    st.abi.check(st.abi.lib.aoti_torch_item_float32(handle, value))
+    assert value[0] == 3 and others
+
+
 def test_python_protocols():
     tensor = st.asarray([[0, 1], [2, 3]])
     assert [[element.item() for element in row] for row in tensor] == [[0, 1], [2, 3]]
@@ -134,6 +157,16 @@ def test_python_protocols():
         (lambda t: t[0.5:], st.InputError, "integers"),
         (lambda t: t[::"2"], st.InputError, "integers"),
         (lambda t: t[[0, 1]], st.InputError, "list"),
+        (lambda t: t[::0], st.InputError, "positive"),
+        (lambda t: t[2**70], IndexError, "out of range"),
+        (lambda t: t[..., 0, ...], IndexError, "too many"),
+        (lambda t: t[(None,) * 63], st.InputError, "64"),
+        (lambda t: t[(None,) * 200], IndexError, "too many"),
+        (lambda t: t.reinterpret((1,), (1,), 2**63), st.InputError, "overflow"),
+        (lambda t: st.Tensor.from_handle(ctypes.c_void_p()), st.InputError, "null"),
+        (lambda t: st.from_blob(-1, (1,)), st.InputError, "address"),
+        (lambda t: st.empty(1, device=-1), st.DeviceError, "cuda:-1"),
+        (lambda t: st.empty(1, device=True), st.DeviceError, "True"),
         (lambda t: t[True], st.InputError, "bool"),
     ],
 )

@@ -59,8 +59,37 @@ SLIM_API AOTITorchError slim_cuda_synchronize(int32_t device_index);
 SLIM_API AOTITorchError slim_cuda_stream_create(int32_t device_index, void** result);
 SLIM_API AOTITorchError slim_cuda_stream_destroy(void* stream, int32_t device_index);
 SLIM_API AOTITorchError slim_cuda_stream_synchronize(void* stream, int32_t device_index);
+/* Whether all its work has run. */
+SLIM_API AOTITorchError slim_cuda_stream_query(void* stream, int32_t device_index, bool* result);
 /* Makes `stream` wait for what is now queued on `other`. The host does not wait. */
 SLIM_API AOTITorchError slim_cuda_stream_wait(void* stream, int32_t device_index, void* other, int32_t other_index);
+
+/* ---- Events. One marks the work that its stream had queued when it was last recorded; at first, none. */
+
+typedef struct SlimCudaEvent SlimCudaEvent;
+SLIM_API AOTITorchError slim_cuda_event_create(int32_t device_index, bool timed, SlimCudaEvent** result);
+SLIM_API void slim_cuda_event_destroy(SlimCudaEvent* event);
+/* The stream must be of the event's device. */
+SLIM_API AOTITorchError slim_cuda_event_record(SlimCudaEvent* event, void* stream, int32_t device_index);
+SLIM_API AOTITorchError slim_cuda_event_query(const SlimCudaEvent* event, bool* result);
+SLIM_API AOTITorchError slim_cuda_event_synchronize(const SlimCudaEvent* event);
+/* Waits for both, which must be timed, recorded, and of one device. */
+SLIM_API AOTITorchError slim_cuda_event_milliseconds(const SlimCudaEvent* start, const SlimCudaEvent* end,
+                                                     float* result);
+/* Makes the stream wait for the event. The host does not wait. */
+SLIM_API AOTITorchError slim_cuda_stream_wait_event(void* stream, int32_t device_index, const SlimCudaEvent* event);
+
+/* ---- Other libraries */
+
+/* The libraries that share the process's GPUs. The Python package sets these, for CuPy and torch. */
+typedef struct SlimCudaNeighbours {
+  /* Is asked for the calling thread's stream while no guard is in force. Returns null, or why it cannot say. */
+  const char* (*current_stream)(int32_t device_index, void** stream);
+  /* Is called before an allocation fails, with -1 for pinned memory. Returns whether to try again. */
+  bool (*free_idle_memory)(int32_t device_index);
+} SlimCudaNeighbours;
+/* The structure must live for as long as it is set. Null sets none. */
+SLIM_API void slim_cuda_set_neighbours(const SlimCudaNeighbours* neighbours);
 
 /* For an operator of yours that works on the host, which a CUDA graph would leave out: call it first. The model then
  * runs without graphs, and `what` completes its warning, "... because it ". Within a capture this fails. */

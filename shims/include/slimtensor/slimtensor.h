@@ -104,6 +104,8 @@ SLIM_API AOTITorchError slim_tensor_reshape(AtenTensorHandle tensor, int64_t dim
 SLIM_API AOTITorchError slim_tensor_contiguous(AtenTensorHandle tensor, AtenTensorHandle* result);
 SLIM_API AOTITorchError slim_tensor_to(AtenTensorHandle tensor, int32_t dtype, int32_t device_type,
                                        int32_t device_index, AtenTensorHandle* result);
+/* Sets every element to that of a CPU tensor of one element, which is read at once. A GPU is not waited for. */
+SLIM_API AOTITorchError slim_tensor_fill(AtenTensorHandle tensor, AtenTensorHandle element);
 
 /* ---- DLPack. `managed` is a DLManagedTensorVersioned* if `versioned` is set, and else a DLManagedTensor*. */
 

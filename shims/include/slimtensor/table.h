@@ -43,6 +43,11 @@ SLIM_API AOTITorchError slim_cuda_allow_convolution_tf32(int32_t allowed);
  * the environment variable SLIMTENSOR_CUDA_PLAIN lists between commas. Past the last, the name is null. */
 SLIM_API AOTITorchError slim_cuda_fast_path_at(size_t index, const char** name, int32_t* enabled);
 SLIM_API AOTITorchError slim_cuda_set_fast_path(const char* name, int32_t enabled);
+/* Has the operators choose their tiles as for a GPU with so many multiprocessors, so that small tests reach the kernels
+ * that are meant for large inputs. 0 goes back to the GPU's own count. */
+SLIM_API AOTITorchError slim_cuda_assume_multiprocessors(int32_t count);
+/* A copy of a GPU's tensor that a replayed CUDA graph has made, as one makes a model's results. It checks that path. */
+SLIM_API AOTITorchError slim_cuda_clone_by_graph(AtenTensorHandle tensor, AtenTensorHandle* result);
 
 SLIM_EXTERN_C_END
 

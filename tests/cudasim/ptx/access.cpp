@@ -62,6 +62,7 @@ void load(Warp& warp, const Instruction& in, Mask mask) {
   const uint64_t sign = uint64_t{in.type.is_signed()} << (8 * sizeof(T) - 1);
   for (const int lane : Lanes{mask}) {
     const std::byte* from = checked(warp, lane, in.space, base[lane] + in.offset[0], sizeof(T) * in.count, false);
+    watch(warp, lane, in, base[lane] + in.offset[0], sizeof(T) * in.count, Races::kRead);
     for (int i = 0; i < in.count; ++i) {
       T value;
       std::memcpy(&value, from + i * sizeof(T), sizeof(T));
@@ -75,9 +76,12 @@ void store(Warp& warp, const Instruction& in, Mask mask) {
   const uint64_t* base = warp[in.op[0]];
   for (const int lane : Lanes{mask}) {
     std::byte* to = checked(warp, lane, in.space, base[lane] + in.offset[0], sizeof(T) * in.count, true);
+    bool changes = false;
     for (int i = 0; i < in.count; ++i) {
+      changes |= std::memcmp(to + i * sizeof(T), &warp[in.op[1 + i]][lane], sizeof(T)) != 0;
       std::memcpy(to + i * sizeof(T), &warp[in.op[1 + i]][lane], sizeof(T));
     }
+    watch(warp, lane, in, base[lane] + in.offset[0], sizeof(T) * in.count, changes ? Races::kWrite : Races::kIdleWrite);
   }
 }
 
@@ -115,11 +119,18 @@ void atomic(Warp& warp, const Instruction& in, Mask mask) {
     std::memcpy(&old, at, in.type.bytes());
     const uint64_t value = updated(in, old, warp[in.op[2]][lane], warp[in.op[3]][lane]);
     std::memcpy(at, &value, in.type.bytes());
+    watch(warp, lane, in, warp[in.op[1]][lane] + in.offset[0], in.type.bytes(), Races::kWrite);
     warp[in.op[0]][lane] = old;
   }
 }
 
-// The destination holds poison until the copy is waited for.
+void watch_copy(Warp& warp, const AsyncCopy& copy, Races::Kind kind) {
+  Block& block = *warp.block;
+  block.races.shared({warp.index, static_cast<int>(copy.lane)}, copy.destination - block.shared.data(), copy.size,
+                     kind);
+}
+
+// The destination holds poison until the copy is waited for. The source must be aligned even if none of it is read.
 void start_copy(Warp& warp, const Instruction& in, Mask mask) {
   for (const int lane : Lanes{mask}) {
     const uint32_t size = warp[in.op[2]][lane], available = warp[in.op[3]][lane];
@@ -130,16 +141,18 @@ void start_copy(Warp& warp, const Instruction& in, Mask mask) {
                    size,
                    static_cast<uint32_t>(lane),
                    warp.committed_groups[lane]};
+    const uint64_t from = warp[in.op[1]][lane] + in.offset[1];
+    require(from % size == 0, "the source is misaligned", CUDA_ERROR_MISALIGNED_ADDRESS);
     if (available != 0) {
-      const uint64_t from = warp[in.op[1]][lane] + in.offset[1];
-      require(from % size == 0, "the source is misaligned", CUDA_ERROR_MISALIGNED_ADDRESS);
       Block& block = *warp.block;
       if (!block.recent.holds(from, available)) {
         block.recent = block.memory.reach(from, available, block.launch.device, CUDA_ERROR_ILLEGAL_ADDRESS);
       }
       std::memcpy(copy.data.data(), block.recent.bytes + (from - block.recent.address), available);
       block.work.global_bytes[0] += available;
+      block.races.global(from, available / 4 * 4, Races::kRead);
     }
+    watch_copy(warp, copy, Races::kCopyStarted);
     std::memset(copy.destination, kPoison, size);
     warp.copies.push_back(copy);
   }
@@ -159,6 +172,7 @@ void await_copies(Warp& warp, const Instruction& in, Mask mask) {
         (mask >> copy.lane & 1) != 0 && copy.group + warp[in.op[0]][copy.lane] < warp.committed_groups[copy.lane];
     if (is_due) {
       std::memcpy(copy.destination, copy.data.data(), copy.size);
+      watch_copy(warp, copy, Races::kIdleWrite);
     }
     return is_due;
   });
@@ -166,11 +180,15 @@ void await_copies(Warp& warp, const Instruction& in, Mask mask) {
 
 void nothing(Warp&, const Instruction&, Mask) {}
 
-// Memory is sequentially consistent and has no cache, so orderings, scopes and hints change nothing.
-void drop_hints(Statement& statement) {
+void fence(Warp& warp, const Instruction&, Mask) { warp.block->races.trust_blocks(); }
+
+// Memory is sequentially consistent and has no cache, so orderings, scopes and hints change no value.
+void drop_hints(Statement& statement, Instruction& in) {
   std::erase_if(statement.modifiers,
                 [](std::string_view word) { return word.starts_with("L1::") || word.starts_with("L2"); });
-  statement.take_one({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"});
+  const int order = statement.take_one({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"});
+  in.is_strong = order >= 1;
+  in.fences = order >= 3;
   statement.take_one({"cta", "gpu", "gl", "sys"});
   statement.take_one({"ca", "cg", "cs", "lu", "cv", "wb", "wt"});
   statement.take("nc");
@@ -187,7 +205,7 @@ Handler decode_copy(Statement& statement, Instruction& in) {
   if (statement.widths.size() - statement.take("L2::cache_hint") == 3) {
     in.op[3] = in.op[2];
   }
-  drop_hints(statement);
+  drop_hints(statement, in);
   return statement.take_space() == Space::kGlobal && statement.take_space() == Space::kShared ? start_copy : nullptr;
 }
 
@@ -195,6 +213,20 @@ Handler decode_copy(Statement& statement, Instruction& in) {
 
 std::byte* locate(Warp& warp, int lane, Space space, uint64_t address, uint32_t size, bool writes) {
   return checked(warp, lane, space, address, size, writes);
+}
+
+void watch(Warp& warp, int lane, const Instruction& in, uint64_t address, uint32_t size, Races::Kind kind) {
+  Races& races = warp.block->races;
+  address = in.space == Space::kGeneric || in.space == Space::kGlobal ? address : static_cast<uint32_t>(address);
+  if (in.is_strong) {
+    if (in.fences) {
+      races.trust_blocks();
+    }
+  } else if (space_of(address) == Space::kShared) {
+    races.shared({warp.index, lane}, address - window(Space::kShared), size, kind);
+  } else if (space_of(address) == Space::kGlobal) {
+    races.global(address, size, kind);
+  }
 }
 
 void fail_assertion(Warp& warp, const Instruction& in, Mask mask) {
@@ -224,13 +256,13 @@ Handler decode_access(Statement& statement, Instruction& in) {
   }
   if (name == "membar" || name == "fence" || name == "prefetch" || name == "createpolicy" || name == "nanosleep") {
     statement.modifiers.clear();
-    return nothing;
+    return name == "membar" || name == "fence" ? fence : nothing;
   }
   const bool is_load = name == "ld" || name == "ldu", is_atomic = name == "atom" || name == "red";
   if ((!is_load && !is_atomic && name != "st") || in.type.bytes() == 0 || statement.widths.size() < 2) {
     return nullptr;
   }
-  drop_hints(statement);
+  drop_hints(statement, in);
   in.space = statement.take_space();
   if (is_atomic) {
     if (name == "red") {
@@ -239,6 +271,7 @@ Handler decode_access(Statement& statement, Instruction& in) {
     statement.take("noftz");
     const int operation = statement.take_one({"add", "and", "or", "xor", "exch", "cas", "min", "max", "inc", "dec"});
     in.mode = operation;
+    in.is_strong = true;
     return operation < 0 || (in.type.is_float() && operation != kAdd) ? nullptr : atomic;
   }
   in.count = 1 << (1 + statement.take_one({"v2", "v4", "v8"}));

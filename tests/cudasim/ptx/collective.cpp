@@ -84,7 +84,9 @@ void load_matrices(Warp& warp, const Instruction& in, Mask mask) {
   for (int i = 0; i < in.count; ++i) {
     uint16_t tile[8][8];
     for (int row = 0; row < 8; ++row) {
-      std::memcpy(tile[row], locate(warp, 8 * i + row, in.space, addresses[8 * i + row] + in.offset[0], 16), 16);
+      const uint64_t address = addresses[8 * i + row] + in.offset[0];
+      std::memcpy(tile[row], locate(warp, 8 * i + row, in.space, address, 16), 16);
+      watch(warp, 8 * i + row, in, address, 16, Races::kRead);
     }
     for (int lane = 0; lane < kLanes; ++lane) {
       const auto at = [&](int column) -> uint64_t { return in.flag ? tile[column][lane / 4] : tile[lane / 4][column]; };
@@ -178,7 +180,7 @@ Handler decode_mma(Statement& statement, Instruction& in) {
 // The executor does a barrier's work. It wants the operands as: number, thread count, predicate, result.
 Handler decode_barrier(Statement& statement, Instruction& in) {
   statement.take("cta");
-  statement.take("aligned");
+  in.is_aligned = statement.take("aligned") || statement.name == "bar";
   const int kind = statement.take_one({"sync", "arrive", "red"});
   in.flow = Flow::kBarrier;
   in.flag = kind == 1;

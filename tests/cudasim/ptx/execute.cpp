@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kBarriers = 16;
 constexpr int kLoopsPerTurn = 1 << 14;  // then other warps run, in case this one is spinning on them
+constexpr const char* kPartOfWarp = "only part of a warp reaches a barrier";
 
 // Lanes of a warp that are at the same instruction.
 struct Path {
@@ -35,7 +36,7 @@ struct Barrier {
 class Grid {
  public:
   Grid(const Program& program, Launch& launch, const Memory& memory)
-      : block_{program, launch, memory, std::vector<std::byte>(kDynamicSharedOffset + launch.dynamic_shared_bytes), {}},
+      : block_{program, launch, memory, std::vector<std::byte>(kDynamicSharedOffset + launch.dynamic_shared_bytes)},
         code_(program.code.data()),
         threads_(launch.block[0] * launch.block[1] * launch.block[2]),
         warps_((threads_ + kLanes - 1) / kLanes),
@@ -44,6 +45,7 @@ class Grid {
     for (size_t index = 0; index < warps_.size(); ++index) {
       Warp& warp = warps_[index].warp;
       warp.block = &block_;
+      warp.index = static_cast<int>(index);
       warp.registers = registers_.data() + index * program.rows * kLanes;
       warp.local = local_.data() + index * kLanes * program.local_bytes;
       set_constants(warp, index);
@@ -104,6 +106,7 @@ class Grid {
     std::fill(block_.shared.begin() + kDynamicSharedOffset, block_.shared.end(), std::byte{kPoison});
     std::ranges::fill(local_, std::byte{kPoison});
     barriers_ = {};
+    block_.races.start_block();
     uint32_t left = threads_;
     for (WarpState& state : warps_) {
       state.alive = left >= kLanes ? kAllLanes : (Mask{1} << left) - 1;
@@ -151,7 +154,7 @@ class Grid {
   }
 
   // Lanes may meet at different bar.warp.sync instructions.
-  bool release_warp_barriers(WarpState& state) const {
+  bool release_warp_barriers(WarpState& state) {
     const auto waits = [&](const Path& path) {
       return path.state == Path::kAwaitsLanes && code_[path.pc].flow == Flow::kWarpBarrier;
     };
@@ -165,6 +168,7 @@ class Grid {
       if (waits(path) && (members(state, in, active_lanes(state.warp, in, path.mask)) & ~waiting) == 0) {
         path = {path.pc + 1, path.mask};
         released = true;
+        block_.races.order_warp(state.warp.index);
       }
     }
     return released;
@@ -196,6 +200,8 @@ class Grid {
         for (Path& path : state.paths) {
           const Instruction& in = code_[path.pc];
           if (path.state == Path::kAwaitsBlock && uint32_t(state.warp[in.op[0]][*Lanes{path.mask}]) == number) {
+            current_ = &in;
+            require(!in.is_aligned || path.mask == state.alive, kPartOfWarp, CUDA_ERROR_LAUNCH_FAILED);
             for (const int lane : Lanes{in.op[3] == kSink ? 0 : path.mask}) {
               state.warp[in.op[3]][lane] = reductions[in.mode];
             }
@@ -204,9 +210,21 @@ class Grid {
         }
       }
       barrier = {};
+      block_.races.order_block();
       released = true;
     }
     return released;
+  }
+
+  void leave(WarpState& state, Mask lanes) const {
+    for (const AsyncCopy& copy : state.warp.copies) {  // it could land in the shared memory of the next block
+      require((lanes >> copy.lane & 1) == 0, "a thread leaves with a copy pending", CUDA_ERROR_LAUNCH_FAILED);
+    }
+    state.alive &= ~lanes;
+    for (Path& path : state.paths) {
+      require(path.state != Path::kAwaitsBlock || !code_[path.pc].is_aligned, kPartOfWarp, CUDA_ERROR_LAUNCH_FAILED);
+      path.state = path.state == Path::kAwaitsLanes ? Path::kReady : path.state;
+    }
   }
 
   // False if the warp could have gone on.
@@ -253,6 +271,9 @@ class Grid {
             return;
           }
           in.run(warp, in, active);
+          if (in.flow == Flow::kWarpBarrier) {
+            block_.races.order_warp(warp.index);
+          }
           continue;
         case Flow::kBranch:
           loops_ += in.target < pc;
@@ -270,10 +291,7 @@ class Grid {
           add_path(state, {pc - 1, active, Path::kAwaitsBlock});
           break;
         case Flow::kExit:
-          state.alive &= ~active;
-          for (Path& path : state.paths) {
-            path.state = path.state == Path::kAwaitsLanes ? Path::kReady : path.state;
-          }
+          leave(state, active);
           break;
       }
       mask &= ~active;

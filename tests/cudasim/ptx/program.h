@@ -12,6 +12,7 @@
 #include "../formats.h"
 #include "../memory.h"
 #include "../tally.h"
+#include "races.h"
 
 namespace cudasim::ptx {
 
@@ -90,10 +91,13 @@ struct Instruction {
   Type type, source;
   Space space = Space::kGeneric;
   Rounding rounding = Rounding::kNearestEven;
-  uint8_t count = 1;       // elements of a vector, or whatever else the handler counts
-  uint8_t mode = 0;        // the handler's choice among its modifiers
-  uint8_t combine = 0;     // how a comparison merges with a predicate
-  uint8_t operations = 0;  // on floats, in each lane
+  uint8_t count = 1;        // elements of a vector, or whatever else the handler counts
+  uint8_t mode = 0;         // the handler's choice among its modifiers
+  uint8_t combine = 0;      // how a comparison merges with a predicate
+  uint8_t operations = 0;   // on floats, in each lane
+  bool is_strong = false;   // a volatile access, or one with a memory order: it may meet another thread's
+  bool fences = false;      // it acquires or releases
+  bool is_aligned = false;  // a barrier that all the lanes of a warp must reach together
   bool flush = false, saturate = false, relu = false, flag = false;
   Handler rounded = nullptr;  // what `run` calls once it has set the host's rounding mode
   std::string_view text;
@@ -126,7 +130,8 @@ struct Block {
   Launch& launch;
   const Memory& memory;
   std::vector<std::byte> shared;
-  Allocation recent;  // of the last global access
+  Races races{shared.size()};
+  Allocation recent{};  // of the last global access
   Tally work{};
 };
 
@@ -139,6 +144,7 @@ struct AsyncCopy {
 
 struct Warp {
   Block* block;
+  int index;
   uint64_t* registers;
   std::byte* local;
   std::vector<AsyncCopy> copies;

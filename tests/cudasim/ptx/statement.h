@@ -47,6 +47,8 @@ Handler decode_integer(Statement& statement, Instruction& in);
 
 // The host's view of an access by one lane, after checking its space, bounds and alignment.
 std::byte* locate(Warp& warp, int lane, Space space, uint64_t address, uint32_t size, bool writes = false);
+// Looks for a race with an access that has been located.
+void watch(Warp& warp, int lane, const Instruction& in, uint64_t address, uint32_t size, Races::Kind kind);
 
 // __assertfail: the operands are the addresses of its parameters.
 void fail_assertion(Warp& warp, const Instruction& in, Mask mask);

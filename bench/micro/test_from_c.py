@@ -1,4 +1,4 @@
-"""pytest bench/test_shims.py: the loops of bench.shims under pytest-benchmark, to save runs and compare them."""
+"""The core shims called from C, beside libtorch's."""
 
 import ctypes
 
