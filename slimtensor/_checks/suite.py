@@ -132,6 +132,8 @@ def _copies(device: str) -> Iterator[Check]:
 def checks(device: str) -> list[Check]:
     rows = operators.rows()
     known = samples.of_operators([row for row in rows if row.served["cuda"] == "native"])
+    if cuda.compute_capability(device) < 80:  # where it is refused
+        del known["aten::_weight_int4pack_mm"]
     through_host = {"aten::linalg_inv_ex": [samples.given(np.array([[2, 1], [1, 3]], np.float32))]}
     return [
         *_copies(device),

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from cudasim import control
-from support.gpu import needs_cuda, needs_simulator, without_driver
+from support.gpu import needs_cuda, needs_simulator, needs_sm80, without_driver
 from support.helpers import run_python
 
 import slimtensor as st
@@ -18,7 +18,7 @@ from slimtensor._core import operators
 ROOT = Path(__file__).parents[2]
 
 
-@needs_cuda
+@needs_sm80
 def test_every_cuda_kernel_and_fast_path_is_checked_and_agrees_with_no_torch():
     code = "from slimtensor._cli import main; main(['doctor', '--check', '--json']); assert 'torch' not in sys.modules"
     checks = json.loads(run_python(code))["checks"]
@@ -29,6 +29,7 @@ def test_every_cuda_kernel_and_fast_path_is_checked_and_agrees_with_no_torch():
 
 
 @needs_simulator
+@needs_sm80
 @pytest.mark.skipif(not (ROOT / "cuda/kernels").exists(), reason="a bundle has no sources")
 def test_it_launches_every_kernel_on_a_large_gpu_and_stays_within_each_tensor():
     code = """
@@ -43,6 +44,7 @@ def test_it_launches_every_kernel_on_a_large_gpu_and_stays_within_each_tensor():
 
 
 @needs_simulator
+@needs_sm80
 def test_a_fast_paths_samples_take_it():
     launched = {}
     for check in suite.checks("cuda:0"):

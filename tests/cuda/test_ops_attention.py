@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from cudasim import control
 from support.devices import simulated_gpu
-from support.gpu import call, needs_cuda, needs_simulator, upload
+from support.gpu import call, needs_cuda, needs_simulator, needs_sm80, upload
 from support.gpu_meta import assert_cuda_layout
 from support.operands import strided, values
 
@@ -74,6 +74,7 @@ def test_long_tiles_with_a_bias_that_keeps_rising(dtype, depth):
 
 
 @needs_simulator
+@needs_sm80
 @pytest.mark.parametrize("depth", [64, 128])
 def test_a_warp_reads_each_key_once_for_32_queries(depth):
     q, k = torch.ones(1, 1, 128, depth).half(), torch.ones(1, 1, 2048, depth).half()

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from cudasim import control
 from support.devices import simulated_gpu
-from support.gpu import call, needs_cuda, needs_simulator
+from support.gpu import call, needs_cuda, needs_simulator, needs_sm80
 from support.helpers import run_python
 from support.operands import FLOATS, assert_rounded_from, assert_same, values
 
@@ -160,6 +160,7 @@ def test_depthwise_vectors(dtype, transposed):
         assert_same(call("cuda_convolution", *args), result)
 
 
+@needs_sm80
 def test_tf32_for_convolution_alone():
     x, exact = torch.full((64, 64), 1 + 2**-12), 64 * (1 + 2**-11)
     product, window = torch.empty(64, 64), ([1], [0], [1], False, [0], 1)

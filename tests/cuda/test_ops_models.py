@@ -9,7 +9,7 @@ import pytest
 import torch
 from cudasim import control
 from support.cases import assert_close, cuda, cuda_ops
-from support.gpu import DEVICES, CallersGraph, needs_cuda, needs_simulator
+from support.gpu import DEVICES, CallersGraph, needs_cuda, needs_simulator, needs_sm80
 from support.helpers import run_python
 
 import slimtensor as st
@@ -38,7 +38,7 @@ def test_its_steady_state_neither_allocates_nor_waits():
     assert not [name for name in made if any(word in name for word in ("alloc", "Synchronize", "cublasCreate"))]
 
 
-@needs_cuda
+@needs_sm80
 @pytest.mark.parametrize("cuda_graphs", [False, True])
 @pytest.mark.skipif(torch.__version__ < "2.14", reason="torch 2.11 has no shim for _grouped_mm")
 def test_a_package_of_pooled_complex_and_quantized_layers(cuda_graphs):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from cudasim import control
 from support import int4
-from support.devices import both_devices, call_on, simulated_gpu
+from support.devices import both_devices, both_from_sm80, call_on, simulated_gpu
 from support.gpu import call, needs_simulator
 from support.gpu_meta import assert_cuda_layout
 from support.operands import assert_rounded_from, assert_same, strided, values
@@ -17,14 +17,14 @@ import slimtensor as st
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 
 
-@both_devices
+@both_from_sm80
 @pytest.mark.parametrize(("inner_tiles", "group"), int4.LAYOUTS)
 def test_int4_agrees_with_executorchs_kernel(on, inner_tiles, group):
     result = call_on(on, "_weight_int4pack_mm", *int4.recorded_operands(inner_tiles, group))
     assert_rounded_from(result, int4.recorded_result(inner_tiles, group), 1280)
 
 
-@both_devices
+@both_from_sm80
 @pytest.mark.parametrize(
     ("rows", "columns", "depth", "inner_tiles", "group"),
     [(1, 8, 32, 2, 32), (8, 40, 1280, 8, 256), (9, 24, 192, 4, 64), (70, 16, 384, 8, 32), (0, 8, 64, 2, 32)],

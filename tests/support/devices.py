@@ -6,9 +6,11 @@ import pytest
 import torch
 from cudasim import control
 
+import slimtensor as st
 from support import gpu, shims
 
 both_devices = pytest.mark.parametrize("on", ["cpu", pytest.param("cuda", marks=gpu.needs_cuda)])
+both_from_sm80 = pytest.mark.parametrize("on", ["cpu", pytest.param("cuda", marks=gpu.needs_sm80)])
 
 
 def call_on(on, name, *args):
@@ -19,6 +21,8 @@ def call_on(on, name, *args):
 @contextlib.contextmanager
 def simulated_gpu(capability=(8, 0), processors=4):
     """The simulator with other properties, and its counters at zero."""
+    if st.cuda.compute_capability(0) < 80 <= 10 * capability[0]:
+        pytest.skip("the kernels for sm_75 are loaded")
     if capability < (8, 0):  # which the tests' build has no code for, so sm_80's is loaded first
         x = torch.ones(1, 8, 8, 8)
         gpu.call("cuda_convolution", x, x.mT, None, [1], [0], [1], False, [0], 1)

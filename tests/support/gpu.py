@@ -18,6 +18,7 @@ if not DEVICES and "cudasim" in os.environ.get("LD_LIBRARY_PATH", ""):
 needs_cuda = pytest.mark.skipif(not DEVICES, reason="needs a GPU or the simulator; `make test` has the simulator")
 needs_two = pytest.mark.skipif(len(DEVICES) < 2, reason="needs two GPUs or the simulator")
 needs_simulator = pytest.mark.skipif(not (DEVICES and control.active()), reason="needs the simulator")
+needs_sm80 = pytest.mark.skipif(not DEVICES or st.cuda.compute_capability(0) < 80, reason="needs sm_80 or later")
 needs_real_gpu = pytest.mark.skipif(not DEVICES or control.active(), reason="needs a real GPU")
 
 
