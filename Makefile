@@ -43,8 +43,8 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 WHISPER = openai/whisper-tiny
 DEMO_VENV = $(SLIMTENSOR_CACHE)/demo/venv
 
-.PHONY: demo chat transcribe demo-env build wheel cudasim packages test sanitize opinfo gpu-check kernel-table bench \
-  microbench gpu-bundle gpu-work lint tidy format clean toolchain
+.PHONY: demo chat transcribe demo-env build wheel cudasim packages test sanitize opinfo zoo gpu-check kernel-table \
+  bench microbench gpu-bundle gpu-work lint tidy format clean toolchain
 
 demo: build demo-env
 	$(call export_once,$(EMBEDDER))
@@ -115,6 +115,9 @@ opinfo: build
 	@for round in 1 2 3 4; do $(PY) tests/opinfo.py export $(OPINFO) --dtype $(DTYPE) --only '$(ONLY)' || exit 1; \
 	  PYTHONPATH=$(CURDIR) $(PY) tests/opinfo.py check $(OPINFO) --dtype $(DTYPE) && exit 0; \
 	  test "$$(cat $(OPINFO)/retry.json)" != "[]" || break; done; exit 1
+
+zoo: build  # export() against eager mode, on the smallest model of each of torchvision's families; ONLY="resnet18" picks some
+	PYTHONPATH=$(CURDIR) $(PY) tests/zoo.py $(ONLY)
 
 gpu-check:  # on a machine with a GPU, in the current Python environment and with no network; STAGES="doctor bert" picks some
 	$(MAKE) build VENV=$$($(OWN_PYTHON) -c 'import sys; print(sys.prefix)') PY=$(OWN_PYTHON) GPUS=$$($(OWN_PYTHON) -c \

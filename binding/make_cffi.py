@@ -28,6 +28,7 @@ extern "Python" AOTITorchError run_kernel(void* kernel, const char* name, const 
                                           SlimKernelResults* results);
 extern "Python" bool show_warning(const char* message);
 extern "Python" void collect_name(void* list, const char* name);
+extern "Python" void collect_file(void* list, const char* path, const char* needed_as);
 extern "Python" void collect_import(void* dict, const char* shim, bool built_in, bool is_operator);
 extern "Python" void collect_call(void* list, const SlimTimedCall* call);
 extern "Python" void collect_time(void* dict, const char* shim, int64_t calls, int64_t nanoseconds);

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slimtensor._core import devices, memory
-from slimtensor._core.native import CData, check, ffi, lib, result_of, text_of
+from slimtensor._core.native import CData, callback, check, ffi, lib, result_of, text_of
 from slimtensor.errors import DeviceError, InputError
 
 __all__ = [
@@ -35,7 +35,7 @@ _entered = threading.local()  # the guards of the streams that this thread is wi
 _found_paths: dict[bytes, CData] = {}
 
 
-@ffi.def_extern()  # type: ignore[untyped-decorator]
+@callback
 def find_library(name: CData) -> CData:
     """Where the cu13 extra has one of NVIDIA's libraries."""
     try:

@@ -1,6 +1,5 @@
 """load() and load_all()."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Mapping, Sequence
@@ -11,14 +10,9 @@ from slimtensor._core.native import memory_errors
 from slimtensor._formats.opening import open_models, weights_by_name
 from slimtensor._formats.stamps import Stamp, digest_of, stamp_of
 from slimtensor._runner.options import Bounds, Options
-from slimtensor._runner.parts import Models
-from slimtensor._runner.precision import require_reach
-from slimtensor._runner.runner import tensors_for, update_runners
-from slimtensor._runner.starting import start
-from slimtensor._runner.weights import WeightSource, tensors_of
-from slimtensor.errors import FormatError, InputError, UnsupportedError
-from slimtensor.model import Model
-from slimtensor.tensor import Tensor
+from slimtensor._runner.weights import WeightSource
+from slimtensor.errors import FormatError, UnsupportedError
+from slimtensor.model import Model, make_models
 
 
 def load(
@@ -77,43 +71,6 @@ def load_all(
     options = Options.checked(device, instances, bounds, precision, cuda_graphs, keep_float)
     with memory_errors(), open_models(files.settled(source), weights, device) as models:
         return make_models(models, models.runnable(), options, weights_by_name(models, weights))
-
-
-def make_models(
-    source: Models, names: Sequence[str], options: Options, weights: object = None, own_state: bool = True
-) -> dict[str, Model]:
-    """The one way from a source to models. weights are arrays by name. own_state lets one leave its partners."""
-    every = [source.parts(name) for name in names]
-    label = every[0].manifest.name if len(every) == 1 else source.label
-    given: dict[str, Tensor] | None = None
-    if weights is not None and (source.kind == ".pt2" or any(parts.separate for parts in every)):
-        known = [weight for parts in every for weight in parts.weights()]
-        given = tensors_of(weights, known, [parts.manifest for parts in every], label, mapped=True)
-    require_reach(every, options)
-    started = start(every, options, given or {})
-    with contextlib.ExitStack() as undo:
-        for runnable in started:
-            undo.callback(runnable.close)
-        # Separate weights were replaced before the load; those in a library are written now.
-        pairs = list(zip(every, started, strict=True))
-        runners = [r for parts, runnable in pairs if given is None or not parts.separate for r in runnable.runners]
-        if weights is not None and (runners or given is None):
-            held = {name for runner in runners for name in runner.weight_names()}
-            tensors = (
-                tensors_for(runners, weights, label) if given is None else {n: given[n] for n in held & given.keys()}
-            )
-            update_runners(runners, tensors)
-            for runner in runners:
-                runner.keep_state()
-        if not own_state and len(source.names) > 1:
-            state = [weight.name for runner in started[0].runners for weight, is_state in runner.weights if is_state]
-            if partners := every[0].partners or source.partners_of(names[0], state):
-                raise InputError(
-                    f"{label} shares state with {', '.join(partners)}. Load them together with load_all(), or give "
-                    "own_state=True (--own-state) for a model that has a copy of its own"
-                )
-        undo.pop_all()
-    return {name: Model(runnable, parts.call_spec) for name, (parts, runnable) in zip(names, pairs, strict=True)}
 
 
 class _Origin:

@@ -10,8 +10,12 @@ from slimtensor._core.dtypes import Array
 from slimtensor._core.native import memory_errors
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.interop import Arguments, result_maker
+from slimtensor._runner.manifest import describe
+from slimtensor._runner.options import Options
+from slimtensor._runner.parts import Models
 from slimtensor._runner.runner import Runnable, clone_runners, reset_runners, tensors_for, update_runners
-from slimtensor._runner.weights import WeightSource, WeightView
+from slimtensor._runner.starting import give_weights, start
+from slimtensor._runner.weights import WeightSource, WeightView, tensors_of
 from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.signature import InputSpec, OutputSpec
 from slimtensor.tensor import Tensor
@@ -166,6 +170,30 @@ class Model:
     def __repr__(self) -> str:
         inputs = (f"{spec.name}: {spec}" if spec.name else str(spec) for spec in self._inputs)
         return f"<Model {self._name}({', '.join(inputs)}) on {self.device}>"
+
+
+def make_models(
+    source: Models, names: Sequence[str], options: Options, weights: object = None, own_state: bool = True
+) -> dict[str, Model]:
+    """The one way from a source to models. weights are arrays by name. own_state lets one leave its partners."""
+    every, given = {name: source.parts(name) for name in names}, {}
+    label = every[names[0]].manifest.name if len(every) == 1 else source.label
+    if weights is not None and source.kind == ".pt2":  # other sources tell enough of their weights only once loaded
+        known = [weight for parts in every.values() for weight in parts.weights]
+        given = tensors_of(weights, known, [parts.manifest for parts in every.values()], label, mapped=True)
+    started = start(every, options, given, own_state)
+    with contextlib.ExitStack() as undo:
+        for runnable in started.values():
+            undo.callback(runnable.close)
+        runners = [runner for name in names if not every[name].separate for runner in started[name].runners]
+        if weights is not None:
+            give_weights(runners, given if source.kind == ".pt2" else tensors_for(runners, weights, label))
+        if not own_state and len(source.names) > 1:
+            state = [weight.name for runner in runners for weight, is_state in runner.weights if is_state]
+            if partners := tuple(source.partners_of(names[0], state)):
+                describe({names[0]: every[names[0]].manifest._replace(partners=partners).text()}, Options(), False)
+        undo.pop_all()
+    return {name: Model(started[name], every[name].call_spec) for name in names}
 
 
 def clone_all(models: Mapping[Key, Model]) -> dict[Key, Model]:

@@ -28,5 +28,8 @@ Tensor launch(double a, const Tensor& x, const Tensor& y) {
 
 }  // namespace
 
+// It only queues work on the current stream, so slimtensor may replay it in a CUDA graph.
+extern "C" const char* const slim_device_only_operators[] = {"example::axpy", nullptr};
+
 STABLE_TORCH_LIBRARY_FRAGMENT(example, library) { library.def("axpy(float a, Tensor x, Tensor y) -> Tensor"); }
 STABLE_TORCH_LIBRARY_IMPL(example, CUDA, library) { library.impl("axpy", TORCH_BOX(&launch)); }

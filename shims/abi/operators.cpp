@@ -109,6 +109,7 @@ void call_registered(const Operator& op, const char* shim, DeviceType on, ShimVa
   require(count == 0 || leaves.size() == count, "it gave ", leaves.size(), " results where the model expects ", count);
   for (size_t at = 0; at < count; ++at) {
     if (formals[at].type.base == Type::Tensor) {
+      runner::make_own(formals[at].alias.empty() ? leaves[at].tensor : nullptr);
       results.add(runner::as_assumed(leaves[at], at, runner::Executor::assumed_of(shim, at), arguments));
     } else {
       require(leaves[at].kind == SLIM_VALUE_INT, "result ", at, " must be an integer");
@@ -131,6 +132,10 @@ AOTITorchError call_shim(const Operator& op, const char* shim, std::optional<Dev
         ShimValues values(op, words);
         if (const DeviceType on = device ? *device : device_of(op, values.data()); op.is_built_in(on)) [[likely]] {
           invoke(op, on, values.data(), results);
+          if (std::ranges::none_of(op.parameters, [](Parameter each) { return each.has(kViewed); })) {
+            std::ranges::for_each(results.all(),
+                                  [](const Results::Result& each) { runner::make_own(each.tensor.get()); });
+          }
         } else {
           call_registered(op, shim, on, values, slots.size(), results);
         }

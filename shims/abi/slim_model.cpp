@@ -10,6 +10,7 @@
 #include "runner/crc32.h"
 #include "runner/executor.h"
 #include "runner/loader/check.h"
+#include "runner/loading.h"
 #include "runner/manifest/folder.h"
 #include "runner/sharing.h"
 #include "slimtensor/model.h"
@@ -54,15 +55,14 @@ std::vector<runner::Model*> models_of(SlimModel* const* models, size_t count) {
   return result;
 }
 
-const SlimModelSource& checked_source(const SlimModelSource* given) {
-  require(deref(given, "the source").struct_size == sizeof(SlimModelSource),
-          "struct_size is not that of SlimModelSource; compile the program with this version's headers");
-  return *given;
-}
-
-// Without what a folder gives.
+// It opens the folder, if there is one, but none of that's files.
 runner::ModelSource source_of(const SlimModelSource& given) {
+  require(given.struct_size == sizeof(SlimModelSource),
+          "struct_size is not that of SlimModelSource; compile the program with this version's headers");
   runner::ModelSource source;
+  source.folder = given.folder != nullptr ? std::make_shared<runner::Folder>(given.folder) : nullptr;
+  source.name = given.name != nullptr ? given.name : "";
+  source.own_state = given.own_state;
   source.library = range_of(given.library);
   source.manifest = given.folder != nullptr && given.manifest == nullptr ? "" : &deref(given.manifest, "the manifest");
   source.options = {given.instances == 0 ? 1 : given.instances, given.device_index,
@@ -86,13 +86,7 @@ runner::ModelSource source_of(const SlimModelSource& given) {
     source.bounds.push_back({&deref(bound.name, "a bound's name"), bound.min, bound.max});
   }
   for (SlimModel* other : list_of(given.share_with, given.num_share_with, "models to share with")) {
-    const runner::Admission::Ticket ticket(model_of(other).admission(), false);
-    const runner::Container& container = model_of(other).container();
-    if (given.folder != nullptr) {
-      source.folder_copies.insert(container.folder_copies().begin(), container.folder_copies().end());
-    } else {
-      std::ranges::copy(container.weights(), std::back_inserter(source.namesakes));
-    }
+    runner::share_with(model_of(other), source);
   }
   source.resolve = [&given](const char* name) -> const void* {
     if (!std::string_view(name).starts_with("aoti_torch_")) {
@@ -104,24 +98,28 @@ runner::ModelSource source_of(const SlimModelSource& given) {
   return source;
 }
 
-std::optional<std::string_view> name_in(const SlimModelSource& given) {
-  return given.name != nullptr ? std::optional<std::string_view>(given.name) : std::nullopt;
+std::vector<runner::ModelSource> sources_of(const SlimModelSource* given, size_t count) {
+  std::vector<runner::ModelSource> sources;
+  std::ranges::transform(list_of(given, count, "sources"), std::back_inserter(sources), source_of);
+  return sources;
 }
 
-std::unique_ptr<SlimModel> load(const SlimModelSource& given) {
-  runner::ModelSource source = source_of(given);
-  std::optional<runner::Folder> folder;
-  if (given.folder != nullptr) {
-    folder.emplace(given.folder);
-    if (!given.own_state) {
-      folder->require_own_state(name_in(given));
+// Gives the caller all of them, or none.
+void hand_over(std::vector<std::shared_ptr<runner::Model>> models, SlimModel** slots) {
+  std::vector<std::unique_ptr<SlimModel>> made(models.size());
+  std::ranges::transform(models, made.begin(), [](auto& each) { return std::make_unique<SlimModel>(SlimModel{each}); });
+  std::ranges::transform(made, &deref(slots), [](auto& each) { return each.release(); });
+}
+
+void load(std::vector<runner::ModelSource> sources, bool share, SlimModel** slots) {
+  deref(slots);
+  for (runner::ModelSource& source : sources) {
+    if (source.folder) {
+      source.folder->describe(source);
     }
-    folder->keep_own_bounds(name_in(given), source.bounds);
-    folder->describe(name_in(given), source);
-    folder->read_weights(name_in(given), source);
+    std::ranges::for_each(source.libraries, load_library);
   }
-  std::ranges::for_each(source.libraries, load_library);
-  return std::make_unique<SlimModel>(SlimModel{runner::load_model(source)});
+  hand_over(runner::load_models(sources, share), slots);
 }
 
 SlimTensor read_only_bytes(const StorageRef& storage) {
@@ -187,27 +185,28 @@ AOTITorchError slim_map_file(SlimFileRange range, AtenTensorHandle* result) {
 }
 
 AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model) {
-  return guarded([&] {
-    SlimModel*& slot = deref(model);
-    slot = load(checked_source(source)).release();
-  });
+  return slim_model_create_together(source, 1, false, model);
+}
+
+AOTITorchError slim_model_create_together(const SlimModelSource* sources, size_t count, bool share,
+                                          SlimModel** models) {
+  return guarded([&] { load(sources_of(sources, count), share, models); });
 }
 
 AOTITorchError slim_model_create_all(const SlimModelSource* source,
                                      void (*take)(void* context, const char* name, SlimModel* model), void* context) {
   return guarded([&] {
-    require(take != nullptr, "the function to call is null");
-    SlimModelSource each = checked_source(source);
-    each.own_state = true;
-    std::vector<std::pair<std::string, std::unique_ptr<SlimModel>>> models;
-    std::vector<SlimModel*> earlier;
-    for (const std::string& name : runner::Folder(&deref(each.folder, "the folder")).names()) {
-      std::tie(each.name, each.share_with, each.num_share_with) =
-          std::tuple(name.c_str(), earlier.data(), earlier.size());
-      earlier.push_back(models.emplace_back(name, load(each)).second.get());
+    require(take != nullptr && deref(source, "the source").folder != nullptr, "the folder or the function is null");
+    const runner::ModelSource common = source_of(*source);
+    const std::vector<std::string> names = common.folder->names();
+    std::vector<runner::ModelSource> sources(names.size(), common);
+    std::vector<SlimModel*> models(names.size());
+    for (size_t i = 0; i < names.size(); ++i) {
+      sources[i].name = names[i];
     }
-    for (auto& [name, model] : models) {
-      take(context, name.c_str(), model.release());
+    load(std::move(sources), true, models.data());
+    for (size_t i = 0; i < names.size(); ++i) {
+      take(context, names[i].c_str(), models[i]);
     }
   });
 }
@@ -215,14 +214,7 @@ AOTITorchError slim_model_create_all(const SlimModelSource* source,
 AOTITorchError slim_model_clone(SlimModel* model, SlimModel** clone) { return slim_model_clone_all(&model, 1, clone); }
 
 AOTITorchError slim_model_clone_all(SlimModel* const* models, size_t count, SlimModel** clones) {
-  return guarded([&] {
-    deref(clones);
-    std::vector<std::unique_ptr<SlimModel>> made;
-    for (auto& clone : runner::clone_models(models_of(models, count))) {
-      made.push_back(std::make_unique<SlimModel>(SlimModel{std::move(clone)}));
-    }
-    std::ranges::transform(made, clones, [](auto& clone) { return clone.release(); });
-  });
+  return guarded([&] { hand_over(runner::clone_models(models_of(models, count)), clones); });
 }
 
 AOTITorchError slim_model_reset(SlimModel* model) { return slim_model_reset_all(&model, 1); }
@@ -246,11 +238,9 @@ AOTITorchError slim_model_open(const char* folder, int32_t instances, int32_t de
 
 AOTITorchError slim_model_check(const SlimModelSource* source, SlimImportVisitor visit, void* context) {
   return guarded([&] {
-    const SlimModelSource& given = checked_source(source);
-    runner::ModelSource parts = source_of(given);
-    std::optional<runner::Folder> folder;
-    if (given.folder != nullptr) {
-      folder.emplace(given.folder).describe(name_in(given), parts);
+    runner::ModelSource parts = source_of(deref(source, "the source"));
+    if (parts.folder) {
+      parts.folder->describe(parts);
     }
     // Only running their code would show what the folder's libraries have.
     runner::check_library(parts, !parts.libraries.empty(), [&](const char* name, bool built_in) {
@@ -261,14 +251,19 @@ AOTITorchError slim_model_check(const SlimModelSource* source, SlimImportVisitor
   });
 }
 
-AOTITorchError slim_model_describe(const SlimModelSource* source, void (*take)(void* context, const char* json),
-                                   void* context) {
+AOTITorchError slim_model_describe(const SlimModelSource* sources, size_t count,
+                                   void (*take)(void* context, const char* json), void* context) {
   return guarded([&] {
-    require(take != nullptr, "the function to call is null");
-    const SlimModelSource& given = checked_source(source);
-    const runner::ModelSource parts = source_of(given);
-    const runner::Json json = given.folder != nullptr ? runner::Folder(given.folder).description()
-                                                      : runner::Manifest(parts.manifest, parts.bounds);
+    require(take != nullptr && count != 0, "the function to call is null, or there is no source");
+    const std::vector<runner::ModelSource> all = sources_of(sources, count);
+    const runner::Options& options = all.front().options;
+    const auto describe = [&](const runner::Manifest& each) {
+      const std::vector<runner::Operand> operands = each.operands.value_or(std::vector<runner::Operand>());
+      return runner::Json::object(
+          {{"manifest", each}, {"reached", runner::reached(each, operands, options.precision, options.keep_float)}});
+    };
+    const runner::Json json = all.front().folder ? all.front().folder->description()
+                                                 : runner::Json::list(runner::manifests_for(all), describe);
     take(context, json.text().c_str());
   });
 }

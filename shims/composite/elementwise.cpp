@@ -85,11 +85,13 @@ SlimTensor add_tensor(DeviceType on, const SlimTensor& self, const SlimTensor& o
   // A shim passes any alpha as a double.
   require(kind_of(dtype) >= DTypeKind::Float || alpha.real() == std::trunc(alpha.real()),
           "integers cannot be scaled by ", alpha);
+  require(alpha.kind() != DTypeKind::Bool || dtype == DType::Bool, "only booleans can be scaled by a boolean");
   return compute(on, {Function::Add, {self, other, alpha.element(dtype)}, dtype, dtype});
 }
 
 SlimTensor sub_tensor(DeviceType on, const SlimTensor& self, const SlimTensor& other, Scalar alpha) {
-  require(self.dtype() != DType::Bool || other.dtype() != DType::Bool, "bools cannot be subtracted");
+  require(self.dtype() != DType::Bool && other.dtype() != DType::Bool && alpha.kind() != DTypeKind::Bool,
+          "bools cannot be subtracted, nor scale a difference");
   return add_tensor(on, self, other, -alpha);
 }
 

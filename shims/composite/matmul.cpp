@@ -11,13 +11,22 @@
 namespace slim::composite {
 namespace {
 
+// Refuses factors that the dtype cannot hold.
+void require_fit(std::initializer_list<Scalar> factors, DType dtype) {
+  for (const Scalar& factor : factors) {
+    if (!factor.is_double() || (factor.real() != 0 && factor.real() != 1)) {
+      factor.element(dtype);
+    }
+  }
+}
+
 // out = alpha * (a × b) + beta * addend, for two matrices or two batches.
 void multiply(DeviceType on, int64_t rank, const SlimTensor& out, const SlimTensor& a, const SlimTensor& b,
               const SlimTensor* addend = nullptr, Scalar beta = 0, Scalar alpha = 1) {
   const bool complex = ops::is_complex(a);
-  if (kind_of(a.dtype()) == DTypeKind::Integer) {  // refuses factors that the dtype cannot hold
-    alpha.element(a.dtype());
-    beta.element(a.dtype());
+  if (!complex) {
+    require_fit({alpha, beta},
+                kind_of(a.dtype()) == DTypeKind::Float && a.item_size() < 4 ? DType::Float32 : a.dtype());
   }
   if (!complex && (kind_of(a.dtype()) == DTypeKind::Float || (alpha.is_double() && beta.is_double()))) [[likely]] {
     const ops::Matmul op = ops::check_matmul(rank, out, a, b, addend, beta.real(), alpha.real());
@@ -41,7 +50,7 @@ void multiply(DeviceType on, int64_t rank, const SlimTensor& out, const SlimTens
     multiply(on, rank, sums, a, b);
   }
   sums = alpha.is_double() && alpha.real() == 1 ? sums : mul_tensor(on, sums, alpha.element(out.dtype()));
-  copy(out, op.addend.defined() ? add_tensor(on, sums, op.addend, beta) : sums);
+  copy(out, op.addend.defined() ? add_tensor(on, sums, op.addend, beta.kind() == DTypeKind::Bool ? 1 : beta) : sums);
 }
 
 SlimTensor product(DeviceType on, int64_t rank, const SlimTensor& a, const SlimTensor& b,
@@ -80,6 +89,7 @@ SlimTensor addmm_activation(DeviceType, const SlimTensor& self, const SlimTensor
 SlimTensor addmv(DeviceType on, const SlimTensor& self, const SlimTensor& mat, const SlimTensor& vec, Scalar beta,
                  Scalar alpha) {
   require(mat.dim() == 2 && vec.dim() == 1 && self.dim() <= 1, "cannot multiply ", mat, " by ", vec, " and add ", self);
+  require_fit({alpha, beta}, mat.dtype());
   SlimTensor out = empty({mat.size(0)}, mat.dtype(), mat.device());
   addmm_out(on, self, unsqueeze(vec, 0), transpose(mat, 0, 1), beta, alpha, unsqueeze(out, 0));
   return out;

@@ -67,11 +67,13 @@ Precision precision_from_name(std::string_view name) {
 
 std::string_view name_of(Precision precision) { return kNames[static_cast<size_t>(precision)]; }
 
+bool compacts_matrices(Precision precision, DType dtype) {
+  const bool half = dtype == DType::BFloat16 || dtype == DType::Float16;
+  return precision != Precision::Exported && (dtype == DType::Float32 || (half && precision != Precision::BFloat16));
+}
+
 bool is_compacted(const SlimTensor& weight) {
-  const Precision precision = is_constant(weight) ? copies_of(weight).precision() : Precision::Exported;
-  const bool half = weight.dtype() == DType::BFloat16 || weight.dtype() == DType::Float16;
-  return precision != Precision::Exported &&
-         (weight.dtype() == DType::Float32 || (half && precision != Precision::BFloat16));
+  return is_constant(weight) && compacts_matrices(copies_of(weight).precision(), weight.dtype());
 }
 
 SlimTensor as_filters(const SlimTensor& weight) {

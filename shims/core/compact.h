@@ -35,6 +35,8 @@ SlimTensor as_filters(const SlimTensor& weight);
 
 // Whether it is a constant whose precision makes it smaller.
 bool is_compacted(const SlimTensor& weight);
+// Whether a precision makes a product's weight of this dtype smaller.
+bool compacts_matrices(Precision precision, DType dtype);
 // Whether a precision makes a convolution's float32 weight of these sizes smaller.
 bool compacts_filters(Precision precision, IntSpan sizes);
 // The form, with no data, in which such a weight is held. `in_blocks`: as releases before 0.3 stored int8.

@@ -114,7 +114,7 @@ std::vector<Value> call_kernel(const Function& function, const Schema& schema, D
   kernel = kernel != nullptr ? kernel : function.kernels[Registration::kAnyDevice].load();
   require_boxable(schema);
   if (on == DeviceType::CPU || !function.replayable) {
-    note_host_work(concat("calls ", function.name, ", which a graph cannot replay"));
+    note_host_work(concat("calls ", function.name, on == DeviceType::CPU ? " on the host" : kMayUseHost));
   }
   for (size_t at = 0; at < values.size(); ++at) {
     for_each_leaf(values[at], [&](const Value& leaf) {
@@ -241,7 +241,7 @@ void register_all(std::span<const Registration> registrations) {
   }
   for (const Registration& each : registrations) {
     Function& function = entry_for(each.name);
-    function.replayable = function.replayable && each.replayable;
+    function.replayable = function.replayable || each.replayable;
     if (each.kernel != nullptr) {
       if (!each.missing.empty()) {
         function.missing = each.missing;

@@ -12,6 +12,9 @@ namespace slim::dispatcher {
 // Takes its arguments from the stack, and leaves its results there.
 using BoxedKernel = void (*)(uint64_t* stack, uint64_t arguments, uint64_t results);
 
+// For note_host_work(), after the name of a kernel library's operator.
+inline constexpr std::string_view kMayUseHost = ", which its library does not list in slim_device_only_operators";
+
 // What a library says of one operator: its schema, or one of its kernels.
 struct Registration {
   static constexpr size_t kAnyDevice = kDeviceTypes;
@@ -19,7 +22,7 @@ struct Registration {
   std::string schema;  // with the namespace
   BoxedKernel kernel = nullptr;
   size_t device = kAnyDevice;
-  bool replayable = true;    // unless its schema is tagged cudagraph_unsafe
+  bool replayable = false;   // its library says that it does no work on the host
   std::string missing = {};  // a library that the kernel needs, and that is not to be had
 };
 // Adds all or, if one contradicts what is known, none.
@@ -47,7 +50,7 @@ struct Function {
   std::optional<Schema> schema;  // only a callback can do without one
   const Operator* row = nullptr;
   std::array<std::atomic<BoxedKernel>, kDeviceTypes + 1> kernels{};
-  std::atomic<bool> replayable = true;
+  std::atomic<bool> replayable = false;
   std::string missing;                 // for its CUDA kernel
   std::shared_ptr<Callback> callback;  // under the registry's lock
 

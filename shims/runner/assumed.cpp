@@ -96,6 +96,13 @@ Assumed::Assumed(std::string_view line, size_t symbols) {
   }
 }
 
+void make_own(AtenTensorHandle result) {
+  if (const Storage* storage = result != nullptr ? result->tensor.storage().get() : nullptr;
+      storage != nullptr && (!storage->owns_data() || storage->use_count() > 1 || storage->read_only())) [[unlikely]] {
+    assign_handle(result, clone_preserve_strides(result->tensor));
+  }
+}
+
 SlimTensor as_assumed(const dispatcher::Value& result, size_t index, std::vector<const Assumed*> choices,
                       std::span<const dispatcher::Value> arguments) {
   try {

@@ -16,6 +16,10 @@ struct Assumed {
   std::optional<std::vector<std::pair<Expression, Expression>>> dims;
 };
 
+// Generated code takes a result for a temporary, and may write over it, unless the operator's schema says that it is a
+// view. So one that lies in anyone else's memory, as an argument's or a cached copy's, is replaced by a copy.
+void make_own(AtenTensorHandle result);
+
 // Result `index` of a call, in the dtype and layout that the running model assumes. A shim is not told which of its
 // calls this is, so there may be several choices: the result's sizes and the arguments' dtypes have to tell.
 SlimTensor as_assumed(const dispatcher::Value& result, size_t index, std::vector<const Assumed*> choices,

@@ -13,6 +13,7 @@
 #include "runner/loader/check.h"
 #include "runner/loader/cpu_features.h"
 #include "runner/sharing.h"
+#include "runner/signals.h"
 
 namespace slim::runner {
 namespace {
@@ -90,6 +91,8 @@ std::string int4_layout_of(const Manifest& manifest) {
   return has("x86-64") ? "unknown" : has("AVX512") ? "avx512" : has("AVX2") ? "avx2" : "";
 }
 
+bool is_integer(const SlimTensor& tensor) { return kind_of(tensor.dtype()) == DTypeKind::Integer; }
+
 void note_if_on_host(std::span<const SlimTensor> tensors, std::string_view what) {
   if (std::ranges::any_of(tensors, [](const SlimTensor& each) { return each.defined() && each.device().is_cpu(); })) {
     note_host_work(what);
@@ -114,7 +117,7 @@ T Container::ask(Function* function, Arguments... arguments) const {
 LoadedCode::LoadedCode(const ModelSource& source, const Manifest& manifest, Device device)
     : mapping(map_range(source.library)),
       executor(manifest, device),
-      library(*mapping, device, {source.resolve, executor}),
+      library(*mapping, device, {source.resolve, executor, &opaque_shim}),
       int4_layout(int4_layout_of(manifest)) {
   code.scales_weights = manifest.scales_weights;
   for (const auto& [name, range] : source.cubins) {
@@ -133,7 +136,6 @@ Container::Container(const ModelSource& source, const Manifest& manifest, Device
       options_(source.options),
       folder_copies_(source.folder_copies),
       replayer_(make_replayer(manifest)) {
-  require_precision(options_.precision, device);
   require_cpu_features(manifest.cpu_features);
   loaded_ = std::make_shared<LoadedCode>(source, manifest, device);
   create();
@@ -305,7 +307,8 @@ void Container::take_weights(const ModelSource& source, const Manifest& manifest
 void Container::bind_weights() {
   std::unordered_map<std::string, AtenTensorHandle> handles;
   bound_.reserve(weights_.size());
-  for (const Weight& weight : weights_) {
+  for (Weight& weight : weights_) {
+    weight.damaged = weight.written ? std::make_shared<std::atomic<bool>>(false) : nullptr;
     AtenTensorHandle handle = bound_.emplace_back(new_handle(weight.tensor)).get();
     handles.emplace(weight.name, handle);
     by_name_.emplace(weight.original_name, &weight);
@@ -361,10 +364,32 @@ void Container::check_usable() const {
   }
 }
 
+void Container::check_state() const {
+  check_usable();
+  for (const Weight& weight : stateful_ ? std::span(weights_) : std::span<const Weight>()) {
+    if (weight.written && *weight.damaged) [[unlikely]] {
+      fail(ErrorKind::Run, "a call failed midway, and may have changed its state '", weight.original_name,
+           "' in part; reset it, or give new values for all of its state");
+    }
+  }
+}
+
+void Container::share_state_with(const Container& other) {
+  last_stream_ = other.last_stream_;
+  for (Weight& own : weights_) {
+    for (const Weight& theirs : own.written ? std::span(other.weights_) : std::span<const Weight>()) {
+      own.damaged = theirs.written && may_overlap(own.tensor, theirs.tensor) ? theirs.damaged : own.damaged;
+    }
+  }
+}
+
 void Container::notice_writes(const Extents& changed) {
   bool stale = false;  // whatever was computed from a weight. A graph holds only the address of state
   for (const Weight& weight : weights_) {
     if (changed.overlap(weight.tensor)) {
+      if (weight.written) {
+        *weight.damaged = false;
+      }
       stale = stale || folds_ || !weight.written;
       if (is_constant(weight.tensor)) {
         copies_of(weight.tensor).forget();
@@ -383,6 +408,7 @@ void Container::notice_writes(const Extents& changed) {
 }
 
 void Container::keep_state() {
+  check_state();
   synchronize();
   for (Weight& weight : weights_) {
     if (weight.written) {
@@ -392,8 +418,9 @@ void Container::keep_state() {
 }
 
 std::vector<SlimTensor> Container::run(const CheckedInputs& checked) {
-  check_usable();
+  check_state();
   std::vector<SlimTensor> outputs;
+  bool begun = false;  // to change the state. A trial puts that back, and a capture runs nothing
   const auto queue = [&](std::span<const SlimTensor> inputs, void* stream) {
     return queue_call(checked, inputs, stream);
   };
@@ -410,11 +437,17 @@ std::vector<SlimTensor> Container::run(const CheckedInputs& checked) {
       loaded_->tried.insert(checked.untried());
       return;
     }
+    begun = !is_recording();
     outputs = replayer_ ? replayer_->call(checked.tensors(), std::cref(queue)) : queue(checked.tensors(), stream);
   };
   try {
     backend_.run_model(device_.index, checked.tensors(), std::cref(body));
-  } catch (const Error&) {
+  } catch (...) {
+    for (const Weight& weight : weights_) {
+      if (begun && weight.written && weight.tensor.numel() != 0) {
+        *weight.damaged = true;
+      }
+    }
     check_usable();  // which would be the cause
     throw;
   }
@@ -438,6 +471,9 @@ std::vector<SlimTensor> Container::queue_call(const CheckedInputs& checked, std:
     if (state_on_host_) {
       note_host_work("has state on the host");
     }
+    if (!loaded_->opaque_shim.empty()) {
+      note_host_work(concat("calls ", loaded_->opaque_shim, dispatcher::kMayUseHost));
+    }
   }
   std::vector<SlimTensor> outputs(checked.manifest().outputs);
   {
@@ -450,12 +486,18 @@ std::vector<SlimTensor> Container::queue_call(const CheckedInputs& checked, std:
     call.poison = poison;
     const cpu::Int4Layout layout(loaded_->int4_layout);
     const cpu::AttentionPrecision attention(options_.precision);
-    std::optional<Traps> traps;
-    if (checked.has_empty_size()) [[unlikely]] {
-      call.traps = &traps.emplace();
+    Traps traps;
+    call.traps = checked.has_empty_size() ? &traps : nullptr;
+    if (checked.has_empty_size() || std::ranges::any_of(inputs, is_integer)) {
+      put_handler_first(SIGFPE);
     }
     const OwnChecks checks(checked, given, call);
-    checks.finish(run(handle_.get(), given.data(), given.size(), made.data(), made.size(), stream, &loaded_->executor));
+    const int32_t status =
+        run(handle_.get(), given.data(), given.size(), made.data(), made.size(), stream, &loaded_->executor);
+    if (traps.were_touched()) {
+      fail(ErrorKind::Run, "the compiled code reads an element of an empty tensor");
+    }
+    call.finish(status);
     std::ranges::transform(made, outputs.begin(),
                            [](AtenTensorHandle handle) { return handle != nullptr ? handle->tensor : SlimTensor(); });
   }

@@ -19,6 +19,7 @@ struct LoadedCode {
 
   StorageRef mapping;  // of the library's file, from which each new container tries to copy the weights
   Executor executor;
+  std::string opaque_shim;  // one that it imports from a kernel library, and that may do work on the host
   Library library;
   Code code;
   std::set<std::shared_ptr<FileWatch>> files;  // from which weights are read in place
@@ -43,6 +44,8 @@ class Container {
   const FolderCopies& folder_copies() const { return folder_copies_; }
   // Throws if its weights can no longer be trusted.
   void check_usable() const;
+  // The same, and if a failed call may have changed its state in part.
+  void check_state() const;
   // Waits for the work that is queued on its device.
   void synchronize() const { backend_.synchronize(device_.index); }
   // To follow a write to the memory of `changed`, which some of its weights may view.
@@ -51,7 +54,7 @@ class Container {
   void abandon() { abandoned_ = true; }
   void keep_state();
   // For one that shares state with `other`: a call of either waits if the last was on another stream.
-  void order_with(const Container& other) { last_stream_ = other.last_stream_; }
+  void share_state_with(const Container& other);
 
  private:
   struct Destroy {

@@ -153,6 +153,9 @@ void Executor::run(const Site& call, std::span<const int64_t> integers,
         }
         require_agreed_layout(arguments[0].tensor->tensor, dims, leaves[at].tensor->tensor);
       }
+      if (!function.schema || std::ranges::all_of(function.schema->results, &std::string::empty, &Formal::alias)) {
+        make_own(leaves[at].tensor);
+      }
       assign_handle(handle, as_assumed(leaves[at], at, {&call.results[at]}, arguments));
     } catch (const Error& error) {
       fail(error.kind(), "[", call.target, "] ", error.what());

@@ -11,7 +11,6 @@
 #include "core/error.h"
 #include "core/pages.h"
 #include "runner/crc32.h"
-#include "runner/signals.h"
 
 namespace slim::runner {
 namespace {
@@ -27,8 +26,7 @@ struct stat status_of(int fd) {
 // The position of a watch's descriptor, by which it is told from a later one of the same number and file.
 constexpr off_t kMark = 0x51173;
 
-constinit Mutex watches_mutex;  // no mapping is read under it, so the handler of SIGBUS can take it
-struct sigaction earlier_bus;
+constinit Mutex watches_mutex;
 
 std::vector<FileWatch*>& watches() {
   static auto* const all = new std::vector<FileWatch*>;  // a model can outlive static destructors
@@ -44,6 +42,20 @@ struct Mapping {
     }
   }
 };
+
+// Of `nbytes` after the first `skip`. With no file it is anonymous.
+StorageRef map(size_t skip, size_t nbytes, int protection, int fd, off_t offset) {
+  auto mapping = std::make_unique<Mapping>();
+  mapping->size = std::max<size_t>(skip + nbytes, 1);
+  mapping->address =
+      mmap(nullptr, mapping->size, protection, MAP_PRIVATE | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0), fd, offset);
+  if (mapping->address == MAP_FAILED) {
+    fail_system(fd < 0 ? "cannot reserve addresses" : "cannot map the model's file");
+  }
+  StorageRef storage = Storage::wrap(static_cast<std::byte*>(mapping->address) + skip, nbytes, kCpu);
+  storage->set_release([](void* kept) { delete static_cast<Mapping*>(kept); }, mapping.release());
+  return storage;
+}
 
 // Maps zeros at each gap, and after it the rest of the file.
 void open_gaps(const FileRange& range, std::byte* start) {
@@ -98,18 +110,13 @@ StorageRef map_range(const FileRange& range) {
          " are expected at offset ", range.offset);
   }
   const size_t skip = range.offset % page_size();
-  auto mapping = std::make_unique<Mapping>();
-  mapping->size = std::max<size_t>(skip + range.mapped_size(), 1);
-  mapping->address = mmap(nullptr, mapping->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, range.fd,
-                          static_cast<off_t>(range.offset - skip));
-  if (mapping->address == MAP_FAILED) {
-    fail_system("cannot map the model's file");
-  }
-  open_gaps(range, static_cast<std::byte*>(mapping->address));
-  StorageRef storage = Storage::wrap(static_cast<std::byte*>(mapping->address) + skip, range.mapped_size(), kCpu);
-  storage->set_release([](void* kept) { delete static_cast<Mapping*>(kept); }, mapping.release());
+  StorageRef storage =
+      map(skip, range.mapped_size(), PROT_READ | PROT_WRITE, range.fd, static_cast<off_t>(range.offset - skip));
+  open_gaps(range, storage->data() - skip);
   return storage;
 }
+
+StorageRef reserve_addresses(size_t nbytes) { return map(0, nbytes, PROT_NONE, -1, 0); }
 
 void detach_from_file(const Storage& mapping) {
   std::array<std::byte, 8> tail{};
@@ -137,7 +144,11 @@ void take_from_file(std::byte* data, size_t nbytes) {
 }
 
 FileWatch::FileWatch(const FileRange& range, StorageRef mapping)
-    : mapping_(std::move(mapping)), path_(PATH_MAX, 0), range_(range), seen_(status_of(range.fd)) {
+    : mapping_(std::move(mapping)),
+      removed_(SIGBUS, {mapping_->data(), mapping_->nbytes()}),
+      path_(PATH_MAX, 0),
+      range_(range),
+      seen_(status_of(range.fd)) {
   const std::string link = concat("/proc/self/fd/", range.fd);
   path_.resize(std::max<ssize_t>(readlink(link.c_str(), path_.data(), path_.size()), 0));
   range_.crc = range.crc ? *range.crc : crc32_of(range);
@@ -148,33 +159,15 @@ FileWatch::FileWatch(const FileRange& range, StorageRef mapping)
     fail_system("cannot keep the model's file open");
   }
   watches().push_back(this);
-  handle_signal(SIGBUS, on_bus_error, earlier_bus);
-}
-
-bool FileWatch::covers(const void* address) const {
-  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(mapping_->data()) < mapping_->nbytes();
 }
 
 std::shared_ptr<FileWatch> FileWatch::covering(const void* address) {
   const std::scoped_lock lock(watches_mutex);
-  const auto found = std::ranges::find_if(watches(), [&](const FileWatch* each) { return each->covers(address); });
+  const auto found = std::ranges::find_if(watches(), [&](const FileWatch* each) {
+    return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(each->mapping_->data()) <
+           each->mapping_->nbytes();
+  });
   return found != watches().end() ? (*found)->weak_from_this().lock() : nullptr;
-}
-
-void FileWatch::on_bus_error(int signal, siginfo_t* info, void* context) {
-  {
-    const std::scoped_lock lock(watches_mutex);
-    for (FileWatch* watch : watches()) {
-      auto* start = static_cast<std::byte*>(info->si_addr) - reinterpret_cast<uintptr_t>(info->si_addr) % page_size();
-      if (info->si_code > 0 && watch->covers(info->si_addr) &&
-          mmap(start, watch->mapping_->data() + watch->mapping_->nbytes() - start, PROT_READ | PROT_WRITE,
-               MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED) {
-        watch->torn_ = true;
-        return;
-      }
-    }
-  }
-  pass_on_signal(signal, info, context, earlier_bus);
 }
 
 FileWatch::~FileWatch() {
@@ -211,7 +204,7 @@ bool FileWatch::changed() const {
     changed_ = now.st_size != seen_.st_size || crc32_of(range_) != range_.crc;
     seen_ = now;
   }
-  return changed_ || torn_;
+  return changed_ || removed_.was_hit();
 }
 
 }  // namespace slim::runner

@@ -3,7 +3,6 @@
 
 #include <sys/stat.h>
 
-#include <csignal>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +12,7 @@
 
 #include "core/mutex.h"
 #include "core/storage.h"
+#include "runner/signals.h"
 
 namespace slim::runner {
 
@@ -54,6 +54,9 @@ struct FileRange {
 // A private, writable mapping: a write changes a copy of the page and never the file.
 StorageRef map_range(const FileRange& range);
 
+// A mapping that can be neither read nor written.
+StorageRef reserve_addresses(size_t nbytes);
+
 // Puts zeros in place of all but the last 8 bytes of such a mapping, which a library with appended weights checks.
 void detach_from_file(const Storage& mapping);
 
@@ -76,13 +79,11 @@ class FileWatch : public std::enable_shared_from_this<FileWatch> {
   bool changed() const;
 
  private:
-  static void on_bus_error(int signal, siginfo_t* info, void* context);
-  bool covers(const void* address) const;
   bool is_the_file(const struct stat& status) const;
   void open_again(const std::string& path) const;
 
   StorageRef mapping_;
-  std::atomic<bool> torn_{false};
+  FaultRange removed_;
   std::string path_;
   mutable Mutex mutex_;
   mutable FileRange range_;

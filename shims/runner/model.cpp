@@ -12,8 +12,8 @@ constexpr int kMostInstances = 1024;
 
 }  // namespace
 
-Model::Model(const ModelSource& source)
-    : manifest_(std::make_shared<const Manifest>(source.manifest, source.bounds)),
+Model::Model(const ModelSource& source, Manifest manifest)
+    : manifest_(std::make_shared<const Manifest>(std::move(manifest))),
       device_(device_from_codes(static_cast<int32_t>(manifest_->device), source.options.device_index)),
       admission_(manifest_->name, source.options.instances) {
   const int instances = source.options.instances;
@@ -78,8 +78,7 @@ std::vector<std::string> Model::names() {
 const Weight& Model::weight(std::string_view name) {
   const Weight* found = container().find(manifest_->kept_name(name));
   if (found == nullptr) {
-    fail(ErrorKind::Input, manifest_->name, ": it has no weight named '", name, "'; it has ",
-         container().weights().empty() ? "none" : some_of(names()));
+    fail(ErrorKind::Input, manifest_->name, ": it has no weight named '", name, "'; it has ", some_of(names()));
   }
   return *found;
 }

@@ -1,4 +1,4 @@
-// A model that any thread may call with any tensors. sharing.h makes, clones and updates one.
+// A model that any thread may call with any tensors. loading.h makes one, and sharing.h clones and updates it.
 #pragma once
 
 #include "runner/admission.h"
@@ -8,7 +8,7 @@ namespace slim::runner {
 
 class Model : public std::enable_shared_from_this<Model> {
  public:
-  explicit Model(const ModelSource& source);
+  Model(const ModelSource& source, Manifest manifest);
   // A clone on these weights. The caller holds a ticket of the original.
   Model(Model& original, std::vector<Weight> weights);
   ~Model();

@@ -8,6 +8,17 @@
 #include "runner/manifest/expression.h"
 
 namespace slim::runner {
+namespace {
+
+bool reaches(Precision precision, const Operand& operand) {
+  if (operand.kind == Operand::Product) {
+    return operand.sizes.size() > 1 && compacts_matrices(precision, operand.dtype);
+  }
+  return operand.kind == Operand::Convolution && operand.dtype == DType::Float32 && operand.sizes.size() > 2 &&
+         compacts_filters(precision, operand.sizes);
+}
+
+}  // namespace
 
 bool StoredCompact::read_line(std::string_view key, std::string_view line) {
   if (key == "precision") {
@@ -30,11 +41,10 @@ bool StoredCompact::read_line(std::string_view key, std::string_view line) {
   return true;
 }
 
-Precision StoredCompact::settle(Precision asked) const {
+void StoredCompact::require_allowed(Precision asked) const {
   require(precision == Precision::Exported || asked == Precision::Exported || asked == precision,
           "it was unpacked with the precision ", name_of(precision), ", and cannot have ", name_of(asked),
           "; load its package for that");
-  return asked != Precision::Exported ? asked : precision;
 }
 
 StorageRef StoredCompact::supply(std::span<const Weight> weights) const {
@@ -55,11 +65,26 @@ StorageRef StoredCompact::supply(std::span<const Weight> weights) const {
   return whole;
 }
 
-void require_precision(Precision precision, Device device) {
-  if (precision != Precision::Exported && !device.is_cpu()) {
-    fail(ErrorKind::Unsupported, "the precision ", name_of(precision), " is only for the CPU, and it runs on ", device,
-         "; export it in bfloat16, or with torchao's int4 weights");
+std::set<std::string> reached(const Manifest& manifest, std::span<const Operand> operands, Precision precision,
+                              std::span<const std::string> keep_float) {
+  std::set<std::string> names;
+  for (const Operand& each : operands) {
+    if (reaches(precision, each) && !is_kept_float(manifest, each.name, keep_float)) {
+      names.insert(each.name);
+    }
   }
+  return names;
+}
+
+std::vector<Operand> possible_operands(std::span<const Weight> weights) {
+  std::vector<Operand> operands;
+  for (const Weight& each : weights) {
+    if (!each.written) {
+      operands.push_back({each.tensor.dim() > 3 ? Operand::Convolution : Operand::Product, each.tensor.dtype(),
+                          each.tensor.sizes(), each.original_name});
+    }
+  }
+  return operands;
 }
 
 bool is_kept_float(const Manifest& manifest, const std::string& weight, std::span<const std::string> patterns) {

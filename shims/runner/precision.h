@@ -1,4 +1,4 @@
-// Weights that a folder stores at a precision, beside their float values or in their place.
+// Which weights a precision reaches, and those that a folder stores at one.
 #pragma once
 
 #include "runner/file.h"
@@ -23,14 +23,17 @@ struct StoredCompact {
 
   // Takes the rest of a folder's line, if its key is one of those that say this.
   bool read_line(std::string_view key, std::string_view line);
-  // The precision at which to load for a caller who asked for this one.
-  Precision settle(Precision asked) const;
+  // Throws unless a caller may ask for this one.
+  void require_allowed(Precision asked) const;
   // Gives the weights their copies, which lie in the mapped file. Returns that mapping, if there are any.
   StorageRef supply(std::span<const Weight> weights) const;
 };
 
-// Fails if a model on this device cannot hold its weights so.
-void require_precision(Precision precision, Device device);
+// The names of the operands that the precision changes, and that no pattern keeps.
+std::set<std::string> reached(const Manifest& manifest, std::span<const Operand> operands, Precision precision,
+                              std::span<const std::string> keep_float);
+// For a model whose manifest does not list them: each weight that is not state, as whatever its shape allows.
+std::vector<Operand> possible_operands(std::span<const Weight> weights);
 
 // Whether one of the patterns matches one of the weight's names.
 bool is_kept_float(const Manifest& manifest, const std::string& weight, std::span<const std::string> patterns);

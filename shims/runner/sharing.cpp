@@ -21,29 +21,6 @@ bool shares(Model& model, const Extents& tensors) {
                              [&](const Weight& weight) { return tensors.overlap(weight.tensor); });
 }
 
-void enrol(Model& model) {
-  std::vector<SlimTensor> state;
-  for (const Weight& weight : model.container().weights()) {
-    if (weight.written) {
-      state.push_back(weight.tensor);
-    }
-  }
-  const Extents extents(state);
-  std::set<std::shared_ptr<Admission>> turns;
-  const std::scoped_lock lock(mutex);
-  for (Model* other : open_models()) {
-    if (!state.empty() && shares(*other, extents)) {
-      model.container().order_with(other->container());
-      turns.insert(other->turns.begin(), other->turns.end());
-    }
-  }
-  if (!state.empty() && turns.empty()) {
-    turns.insert(std::make_shared<Admission>(concat("the state of ", model.manifest().name), 1));
-  }
-  model.turns.assign(turns.begin(), turns.end());
-  open_models().push_back(&model);
-}
-
 std::vector<Admission*> admissions_of(std::span<Model* const> models) {
   std::vector<Admission*> admissions(models.size());
   std::ranges::transform(models, admissions.begin(), [](Model* model) { return &model->admission(); });
@@ -112,10 +89,27 @@ void forget_model(Model& model) noexcept {
   std::erase(open_models(), &model);
 }
 
-std::shared_ptr<Model> load_model(const ModelSource& source) {
-  auto model = std::make_shared<Model>(source);
-  enrol(*model);
-  return model;
+void enrol(Model& model) {
+  std::vector<SlimTensor> state;
+  for (const Weight& weight : model.container().weights()) {
+    if (weight.written) {
+      state.push_back(weight.tensor);
+    }
+  }
+  const Extents extents(state);
+  std::set<std::shared_ptr<Admission>> turns;
+  const std::scoped_lock lock(mutex);
+  for (Model* other : open_models()) {
+    if (!state.empty() && shares(*other, extents)) {
+      model.container().share_state_with(other->container());
+      turns.insert(other->turns.begin(), other->turns.end());
+    }
+  }
+  if (!state.empty() && turns.empty()) {
+    turns.insert(std::make_shared<Admission>(concat("the state of ", model.manifest().name), 1));
+  }
+  model.turns.assign(turns.begin(), turns.end());
+  open_models().push_back(&model);
 }
 
 void adopt_packed_copies(Weight& weight) {
@@ -147,7 +141,7 @@ Models clone_models(std::span<Model* const> models) {
   std::vector<std::vector<Weight>> weights;
   for (Model* model : models) {
     const Container& container = model->container();
-    naming("", model->manifest().name, [&] { container.check_usable(); });
+    naming("", model->manifest().name, [&] { container.check_state(); });
     container.synchronize();
     weights.push_back(container.weights());
   }
@@ -170,7 +164,7 @@ void update_weights(std::span<Model* const> models, std::span<const NamedTensor>
     const std::string_view name = models.front()->manifest().kept_name(item.name);
     if (!is_known.contains(name) && !models.front()->manifest().unused.contains(name)) {
       fail(ErrorKind::Input, models.front()->manifest().name, ": it has no weight named '", item.name, "'; it has ",
-           known.empty() ? "none" : some_of(known));
+           some_of(known));
     }
     const NamedTensor& first = *by_name.emplace(name, &item).first->second;
     require(&first == &item || same_values(first.tensor, item.tensor, item.tensor.dtype()),

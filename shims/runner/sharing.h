@@ -6,8 +6,8 @@
 
 namespace slim::runner {
 
-// Loads a model and makes it known to the others.
-std::shared_ptr<Model> load_model(const ModelSource& source);
+// Makes a new model known to the others.
+void enrol(Model& model);
 
 // Gives a new weight the packed copies of one that another model has in the same memory.
 void adopt_packed_copies(Weight& weight);

@@ -1,13 +1,31 @@
-// Handlers for the faults that the runner can turn into errors.
+// The faults that the runner turns into errors. Its handler takes no lock and allocates nothing, and passes on every
+// fault that is outside the ranges here.
 #pragma once
 
 #include <csignal>
+#include <cstddef>
+#include <span>
 
 namespace slim::runner {
 
-// Puts `handler` first, unless it is. Others may put theirs over it at any time, so call it whenever it matters.
-void handle_signal(int signal, void (*handler)(int, siginfo_t*, void*), struct sigaction& earlier);
-// For a fault that is not ours: does what would have happened without the handler.
-void pass_on_signal(int signal, siginfo_t* info, void* context, const struct sigaction& earlier);
+// Others may put their handlers over ours at any time, so call it whenever it matters.
+void put_handler_first(int signal);
+
+// While it lives, a fault at these addresses does not end the process. After SIGBUS or SIGSEGV the rest of the range
+// reads as zeros. After SIGFPE, for which the addresses are code, the division gives 0 and the Call has failed.
+class FaultRange {
+ public:
+  FaultRange(int signal, std::span<const std::byte> addresses);
+  ~FaultRange();
+  FaultRange(const FaultRange&) = delete;
+  FaultRange& operator=(const FaultRange&) = delete;
+
+  bool was_hit() const;
+
+  struct Slot;
+
+ private:
+  Slot* slot_;
+};
 
 }  // namespace slim::runner

@@ -21,10 +21,14 @@ struct Options {
 // The copies that were made of a folder's file of tensors, by their start and size in it.
 using FolderCopies = std::map<std::tuple<int64_t, int64_t, DeviceType>, StorageRef>;
 
+class Folder;
+
 // As SlimModelSource.
 struct ModelSource {
+  std::shared_ptr<Folder> folder;  // which keeps its files open
+  std::string name;
   FileRange library;
-  std::string_view manifest;
+  std::string manifest;
   std::vector<std::pair<std::string, FileRange>> cubins;
   FileRange blob;
   StoredCompact compact;
@@ -34,6 +38,7 @@ struct ModelSource {
   Resolver resolve;
   std::vector<std::string> libraries;  // of kernels, which whoever loads the model loads before it
   std::vector<Bound> bounds;
+  bool own_state = false;
   Options options;
 };
 

@@ -38,7 +38,9 @@ std::string some_of(const std::vector<std::string>& names) {
   for (size_t i = 0; i < std::min(names.size(), kMostNamed); ++i) {
     text += concat(i == 0 ? "'" : ", '", names[i], "'");
   }
-  return names.size() > kMostNamed ? concat(text, " and ", names.size() - kMostNamed, " more") : text;
+  return names.empty()               ? "none"
+         : names.size() > kMostNamed ? concat(text, " and ", names.size() - kMostNamed, " more")
+                                     : text;
 }
 
 void take_stored(Weight& weight, const StoredWeight& stored, const StorageRef& source, Precision precision) {

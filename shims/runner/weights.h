@@ -30,6 +30,8 @@ struct Weight {
   int64_t stored_at = -1;    // its offset in the library or the blob, if it is there
   SlimTensor tensor;
   SlimTensor initial;  // of state: on the host, in the same layout; undefined if it is all zeros
+  // Of state, and shared with all who share that: whether a call that failed may have changed it in part.
+  std::shared_ptr<std::atomic<bool>> damaged;
 };
 
 // A tensor for a weight that a container found in `source`: in place where it can be, else a copy on its device.
@@ -66,7 +68,7 @@ class Extents {
   std::vector<std::pair<const std::byte*, const std::byte*>> spans_;
 };
 
-// As "'a', 'b' and 3 more".
+// As "'a', 'b' and 3 more", or "none".
 std::string some_of(const std::vector<std::string>& names);
 
 }  // namespace slim::runner

@@ -6,21 +6,12 @@ from typing import Any
 import numpy as np
 
 from slimtensor._checks.samples import Sample
-from slimtensor._core import comparing, dtypes, operators
+from slimtensor._core import comparing, operators
 from slimtensor._core.dtypes import Array
 from slimtensor._ops import values
 from slimtensor.runtime import manual_seed
 from slimtensor.tensor import Tensor, asarray
 
-# The error that is allowed, as a share of the largest expected value. Other dtypes must agree exactly.
-_TOLERANCES = {
-    "float64": 1e-11,
-    "float32": 1e-4,
-    "complex128": 1e-11,
-    "complex64": 1e-4,
-    "float16": 4e-3,
-    "bfloat16": 3e-2,
-}
 # The GPU's attention operators have one twin. For each: the place of its bias, and whether sequences precede heads.
 _ATTENTION = {
     "aten::_scaled_dot_product_flash_attention": (None, False),
@@ -37,7 +28,8 @@ def distance(actual: Array, expected: Array, tolerance: float | None = None) -> 
     """The largest error, as a multiple of what the dtype allows: above 1 is a failure."""
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
         return math.inf
-    allowed = _TOLERANCES.get(dtypes.name_of(expected.dtype), 0) if tolerance is None else tolerance
+    usual = comparing.TOLERANCES.get(expected.real.dtype.name, comparing.Tolerance())
+    allowed = usual.operator if tolerance is None else tolerance
     if not allowed or not expected.size:
         return 0.0 if actual.tobytes() == expected.tobytes() else math.inf
     magnitudes = abs(expected.astype(np.complex128))

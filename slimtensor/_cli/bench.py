@@ -11,7 +11,7 @@ from slimtensor import cuda
 from slimtensor._cli import arrays
 from slimtensor._cli.layers import layer_lines, layers, write_trace
 from slimtensor._cli.output import Report, progress, show, table, tensor_text
-from slimtensor._cli.running import errors_text, has_float_weights, inputs_for, load_model, relative_errors
+from slimtensor._cli.running import arrays_for, errors_text, has_float_weights, load_model, relative_errors
 from slimtensor._cli.samples import make_inputs
 from slimtensor._core.profiling import profile, timed_calls
 from slimtensor.errors import InputError
@@ -106,7 +106,7 @@ def main(arguments: Namespace) -> int:
     start = time.perf_counter()
     with load_model(arguments) as model:
         load_ms = 1e3 * (time.perf_counter() - start)
-        given = inputs_for(model, files) if files else make_inputs(model._runner.manifest, dict(arguments.size))
+        given = arrays_for(model.inputs, files) if files else make_inputs(model._runner.manifest, dict(arguments.size))
         call, seconds, runs = _caller(model, given), arguments.seconds, arguments.runs
         warm_up = _times(call, "warming up", seconds / 10, runs and _LEAST_RUNS)
         times = _times(call, "timing", seconds, runs)

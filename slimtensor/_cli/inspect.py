@@ -4,13 +4,13 @@ import math
 from argparse import Namespace
 from collections.abc import Iterator, Mapping, Sequence
 
-from slimtensor._cli.model_report import described, model_report
+from slimtensor._cli.model_report import described, model_report, reach_text
 from slimtensor._cli.output import Report, plain, show, size_text, table, tensor_text
 from slimtensor._core import files
 from slimtensor._formats.opening import open_models
 from slimtensor._runner.checking import Verdict, check_library
+from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Models
-from slimtensor._runner.precision import reach_text
 from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import UnsupportedError
 
@@ -30,13 +30,13 @@ def _model(models: Models, name: str, arguments: Namespace) -> Report:
         parts = models.parts(name)
     except UnsupportedError as error:
         return model_report(name, Verdict([], {}, [str(error)]))
-    manifest, weights, verdict = parts.manifest, parts.weights(), check_library(parts, arguments.device)
+    manifest, weights, verdict = parts.manifest, parts.weights, check_library(parts, arguments.device)
     if parts.separate and parts.separate.lacking:
         given = tensors_of(arguments.weights, weights, [manifest], name) if arguments.weights else {}
         if absent := sorted(set(parts.separate.lacking) - given.keys()):
             verdict.problems.append(f"it lacks weights, which --weights can give: {_some(absent)}")
     verdict.problems.extend(manifest.doubts)
-    shares = [f"it shares state with {', '.join(parts.partners)}; load them with load_all()"] if parts.partners else []
+    shares = [f"it shares state with {name}; load them with load_all()" for name in manifest.partners]
     return model_report(
         name,
         verdict,
@@ -48,7 +48,7 @@ def _model(models: Models, name: str, arguments: Namespace) -> Report:
         output_specs=described(manifest.output_rules),
         metadata=manifest.metadata,
         notes=[*manifest.notes, *shares],
-        precision=reach_text(parts, "int8") if manifest.device == "cpu" and weights else None,
+        precision=reach_text(parts, Options(precision="int8")) if weights else None,
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from slimtensor._cli import arrays
 from slimtensor._cli.output import Report, show, table, tensor_text
-from slimtensor._cli.running import inputs_for, load_model
+from slimtensor._cli.running import arrays_for, load_model
 
 
 def _lines(report: Report) -> list[str]:
@@ -16,7 +16,9 @@ def _lines(report: Report) -> list[str]:
 def main(arguments: Namespace) -> int:
     files = list(map(arrays.read, arguments.inputs))
     with load_model(arguments) as model:
-        results = {f"output_{at}": np.asarray(result) for at, result in enumerate(model.run(inputs_for(model, files)))}
+        results = {
+            f"output_{at}": np.asarray(result) for at, result in enumerate(model.run(arrays_for(model.inputs, files)))
+        }
     if arguments.output:
         arrays.write(arguments.output, results)
     outputs = [{"name": name, "dtype": array.dtype.name, "shape": array.shape} for name, array in results.items()]

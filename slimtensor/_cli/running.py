@@ -12,11 +12,12 @@ from slimtensor._cli.arrays import Arrays
 from slimtensor._core.comparing import compare
 from slimtensor._core.dtypes import Array
 from slimtensor._core.files import MANIFEST
-from slimtensor._runner.manifest import describe
+from slimtensor._runner.manifest import describe_folder
 from slimtensor.errors import InputError
 from slimtensor.loading import load
 from slimtensor.model import Model
 from slimtensor.runtime import set_num_threads
+from slimtensor.signature import InputSpec, OutputSpec
 
 
 def set_threads(arguments: Namespace) -> None:
@@ -36,7 +37,7 @@ def load_model(arguments: Namespace, **replaced: Any) -> Model:
 def has_float_weights(arguments: Namespace) -> bool:
     """False for a folder that was unpacked with a precision."""
     is_folder = os.path.isfile(os.path.join(arguments.file, MANIFEST))
-    return not is_folder or not any(model["rounded"] for model in describe(folder=arguments.file))
+    return not is_folder or not any(model["rounded"] for model in describe_folder(arguments.file))
 
 
 def relative_errors(results: Iterable[Any], references: Iterable[Any]) -> list[float]:
@@ -49,21 +50,21 @@ def errors_text(errors: Iterable[float]) -> str:
     return "relative error " + ", ".join(f"{error:.3g}" for error in errors)
 
 
-def inputs_for(model: Model, files: Iterable[Arrays]) -> list[Array]:
-    """An array that has an input's name is that input. The rest fill the other places in their order."""
-    names = [spec.name for spec in model.inputs]
+def arrays_for(specs: Iterable[InputSpec | OutputSpec], files: Iterable[Arrays], what: str = "input") -> list[Array]:
+    """An array that has an input's name is that input, and so for outputs. The rest fill the other places in order."""
+    names = [spec.name for spec in specs]
     named: dict[str | None, Array] = {}
     rest: list[Array] = []
     for arrays in files:
         for name in (name for name in arrays if name in names):
             if name in named:
-                raise InputError(f"two arrays are named {name!r}, as an input is; FILE:NAME picks those to use")
+                raise InputError(f"two arrays are named {name!r}, as an {what} is; FILE:NAME picks those to use")
             named[name] = arrays[name]
         others = arrays.where([name for name in arrays if name not in names])
         rest += others.in_order()
         if len(others) > 1 and not others.numbered() and None not in names and others.ordered:
             raise InputError(
-                f"the inputs are named {names}, but {arrays.path} has {list(others)}; give each in turn as FILE:NAME"
+                f"the {what}s are named {names}, but {arrays.path} has {list(others)}; give each in turn as FILE:NAME"
             )
     unnamed = iter(rest)
     placed = (named[name] if name in named else next(unnamed, None) for name in names)

@@ -5,20 +5,19 @@ import math
 import os
 import signal
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Collection, Iterator
 
+from slimtensor._cli.model_report import reach_text
 from slimtensor._cli.output import Report, progress, show, size_text, table
 from slimtensor._core import dtypes
+from slimtensor._core.native import warn
 from slimtensor._formats.folder.writing import require_free, write_folder
 from slimtensor._formats.opening import open_models, weights_by_name
 from slimtensor._runner.checking import check_library
-from slimtensor._runner.manifest import Manifest
-from slimtensor._runner.options import Bounds, Options
+from slimtensor._runner.manifest import Manifest, describe
+from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Models, Parts
-from slimtensor._runner.precision import reach_text, require_reach
-from slimtensor._runner.starting import require_sizes
 from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.tensor import Tensor
@@ -35,22 +34,14 @@ def _chosen(source: Models, arguments: Namespace, options: Options) -> dict[str,
         raise UnsupportedError(
             "methods from ExecuTorch 1.4 or earlier share state only when loaded from their own file"
         )
-    for name, parts in models.items():
-        if (partners := [other for other in parts.partners if other not in models]) and not arguments.own_state:
-            raise InputError(
-                f"{name} shares state with {', '.join(partners)}; --all keeps them together, and --own-state gives it "
-                "a copy of its own"
-            )
-    require_sizes(list(models.values()), options)
-    return {name: _bounded(parts, options.bounds) for name, parts in models.items()}
-
-
-def _bounded(parts: Parts, bounds: Bounds) -> Parts:
-    own = {name: pair for name, pair in bounds.items() if parts.manifest.has_size(name)}
-    parts = parts._replace(manifest=Manifest.read(parts.manifest.text(), own)) if own else parts
-    if parts.manifest.doubts:
-        raise UnsupportedError(f"cannot unpack {parts.manifest.name}: {parts.manifest.doubts[0]}, or --bounds")
-    return parts
+    texts = {name: parts.manifest.text() for name, parts in models.items()}
+    for name, found in zip(texts, describe(texts, options, arguments.own_state), strict=True):
+        manifest = Manifest.described(found["manifest"])
+        if manifest.doubts:
+            raise UnsupportedError(f"cannot unpack {manifest.name}: {manifest.doubts[0]}, or --bounds")
+        manifest = manifest._replace(partners=tuple(other for other in manifest.partners if other in models))
+        models[name] = models[name]._replace(manifest=manifest, body=models[name].library._replace(manifest=""))
+    return models
 
 
 def _given(source: Models, models: Collection[Parts], weights: object) -> dict[str, Tensor]:
@@ -58,22 +49,15 @@ def _given(source: Models, models: Collection[Parts], weights: object) -> dict[s
     if weights is not None:
         if source.kind != ".pt2":
             raise InputError("a .pte is unpacked with its .ptd files; replace its weights when you load the model")
-        known = [weight for parts in models for weight in parts.weights()]
+        known = [weight for parts in models for weight in parts.weights]
         given = tensors_of(weights, known, [parts.manifest for parts in models], source.label)
     if missing := [name for parts in models if parts.separate for name in parts.separate.lacking if name not in given]:
         raise InputError(f"these weights are not in {source.label}, and were not given: {missing[:8]}")
     return given
 
 
-def _check_precision(models: Collection[Parts], precision: str) -> None:
-    if other := next((parts.manifest for parts in models if parts.manifest.device != "cpu"), None):
-        raise UnsupportedError(f"the precision {precision} is only for the CPU, and {other.name} is for {other.device}")
-    if any(parts.separate for parts in models):
-        warnings.warn(f"weights outside the library are stored whole, and rounded to {precision} on use", stacklevel=1)
-
-
 def _bytes_of(parts: Parts) -> int:
-    separate = parts.weights() if parts.separate else []
+    separate = parts.weights if parts.separate else []
     weights = sum(math.prod(w.shape) * dtypes.from_code(dtypes.code_of(w.dtype)).itemsize for w in separate)
     code, cubins, blob = parts.library[:3]
     return weights + sum(part.size for part in (code, blob, *cubins.values()) if part)
@@ -94,28 +78,23 @@ def main(arguments: Namespace) -> int:
         source = stack.enter_context(open_models(arguments.file, arguments.weights, arguments.device))
         options = Options.checked(None, 1, dict(arguments.bounds), arguments.precision, False, arguments.keep_float)
         models = _chosen(source, arguments, options)
-        require_reach(list(models.values()), options)
-        if arguments.precision:
-            _check_precision(models.values(), arguments.precision)
+        if options.precision and any(parts.separate for parts in models.values()):
+            warn(f"weights outside the library are stored whole, and rounded to {options.precision} on use")
         given = _given(source, models.values(), weights_by_name(source, arguments.weights))
         verdicts = {name: check_library(parts, arguments.device) for name, parts in models.items()}
         operators = {name: verdict.operators for name, verdict in verdicts.items()}
         with progress("unpacking", sum(map(_bytes_of, models.values())), unit="B", unit_scale=True) as advance:
             write_folder(models, operators, given, arguments.folder, advance, options._replace(bounds={}))
-        reach = [
-            f"{parts.manifest.name}: {reach_text(parts, options.precision, options.keep_float)}"
-            for parts in models.values()
-            if options.precision and parts.lists_weights
-        ]
+        reach = [f"{parts.manifest.name}: {text}" for parts in models.values() if (text := reach_text(parts, options))]
     in_python = list(
         dict.fromkeys(
             name for served in operators.values() for name, how in served.items() if how in ("python", "missing")
         )
     )
     for problem in dict.fromkeys(problem for verdict in verdicts.values() for problem in verdict.problems):
-        warnings.warn(f"the model cannot run here: {problem}", stacklevel=1)
+        warn(f"the model cannot run here: {problem}")
     if in_python:
-        warnings.warn(f"C programs cannot open it, since it needs Python for {', '.join(in_python)}", stacklevel=1)
+        warn(f"C programs cannot open it, since it needs Python for {', '.join(in_python)}")
     sizes = {name: os.path.getsize(os.path.join(target, name)) for name in sorted(os.listdir(target))}
     show(
         {"folder": arguments.folder, "files": sizes, "python_operators": in_python, "precision": reach},

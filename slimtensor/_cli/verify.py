@@ -9,7 +9,7 @@ import numpy as np
 
 from slimtensor._cli import arrays
 from slimtensor._cli.output import Report, note, progress, show
-from slimtensor._cli.running import errors_text, has_float_weights, inputs_for, load_model, relative_errors, set_threads
+from slimtensor._cli.running import arrays_for, errors_text, has_float_weights, load_model, relative_errors, set_threads
 from slimtensor._cli.samples import make_inputs
 from slimtensor._core import files
 from slimtensor._core.dtypes import Array
@@ -31,20 +31,20 @@ def _results(
     arguments: Namespace, given: list[arrays.Arrays], **replaced: object
 ) -> tuple[list[Any], Sequence[OutputSpec]]:
     with load_model(arguments, **replaced) as model:
-        inputs = inputs_for(model, given) if given or arguments.expected else make_inputs(model._runner.manifest, {})
+        inputs = (
+            arrays_for(model.inputs, given) if given or arguments.expected else make_inputs(model._runner.manifest, {})
+        )
         results = list(model.run([array.copy("K") for array in inputs] if arguments.precision else inputs))
         present = [spec for spec in model.outputs if spec.dtype is not None]
         return results, present if len(present) == len(results) else model.outputs
 
 
-def _score_changes(actual: Array, expected: Array) -> Report:
-    """What a change means if the last dimension holds scores, of which the model's user takes the softmax."""
-    if (
-        actual.shape != expected.shape
-        or not actual.size
-        or actual.shape[-1:] in ((), (1,))
-        or actual.dtype.kind in "biuc"
-    ):
+def _score_changes(name: str | None, actual: Array, expected: Array) -> Report:
+    """What a change means if the last dimension holds scores, of which the model's user takes the softmax. An output's
+    name tells that; with none, it does unless it is of size 4, as boxes are."""
+    are_scores = actual.shape[-1:] != (4,) if name is None else "logit" in name or ("score" in name and actual.ndim > 1)
+    comparable = actual.shape == expected.shape and actual.size and actual.dtype.kind not in "biuc"
+    if not are_scores or not comparable or actual.shape[-1:] in ((), (1,)):
         return {}
     ours, theirs = (array.astype(np.float64).reshape(-1, array.shape[-1]) for array in (actual, expected))
     with np.errstate(all="ignore"):
@@ -57,21 +57,22 @@ def _verify_arrays(arguments: Namespace, more: Report) -> BundleReport:
     """Adds to `more` what a precision costs."""
     given = list(map(arrays.read, arguments.inputs))
     if arguments.expected:
-        expected = arrays.read(arguments.expected).in_order()
+        wanted = [arrays.read(arguments.expected)]
     else:
-        expected = [a for file in given for a in file.where([n for n in file if n.startswith(_EXPECTED)]).in_order()]
+        wanted = [file.where([name for name in file if name.startswith(_EXPECTED)]) for file in given]
         given = [file.where([name for name in file if not name.startswith(_EXPECTED)]) for file in given]
     compares = arguments.precision and has_float_weights(arguments)
-    if not expected and not compares:
+    if not any(wanted) and not compares:
         raise InputError("there is nothing to compare with: give --expected, or arrays named output_0, output_1, ...")
     results, specs = _results(arguments, given)
+    expected = arrays_for(specs, wanted, "output")
     if compares:
         exported, _ = _results(arguments, given, precision=None)
         more |= {"precision": arguments.precision, "relative_errors": relative_errors(results, exported)}
-        names = [spec.name or f"output {at}" for at, spec in enumerate(specs)]
+        changes = zip(specs, more["relative_errors"], map(np.asarray, results), map(np.asarray, exported), strict=False)
         more["changes"] = [
-            {"name": name, "relative_error": error, **_score_changes(np.asarray(result), np.asarray(reference))}
-            for name, error, result, reference in zip(names, more["relative_errors"], results, exported, strict=False)
+            {"name": spec.name or f"output {at}", "relative_error": error, **_score_changes(spec.name, *pair)}
+            for at, (spec, error, *pair) in enumerate(changes)
         ]
         if not expected and arguments.rtol is None and arguments.atol is None:  # only NaN and infinity must agree
             arguments.rtol, arguments.atol = 0, sys.float_info.max

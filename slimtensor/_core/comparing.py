@@ -12,10 +12,26 @@ from slimtensor._core.dtypes import Array
 from slimtensor.errors import InputError
 from slimtensor.tensor import asarray
 
-# The default rtol and atol: a few roundings in the 16-bit types, and sums in another order in the others.
-TOLERANCES = {"float16": (5e-3, 2e-3), "bfloat16": (2e-2, 2e-2), "float32": (1e-4, 1e-5), "float64": (1e-7, 1e-8)}
 _LEAST_SCALE = 1e-8
 _BLOCK = 1 << 16
+
+
+class Tolerance(NamedTuple):
+    """The last two are shares of the largest expected value."""
+
+    rtol: float = 0  # with atol, the default: a few roundings in 16 bits, and sums in another order in wider types
+    atol: float = 0
+    operator: float = 0  # for one operator on two devices
+    compiled: float = 0  # for a whole model, which rounds in other places than eager mode; a wrong one is far beyond
+
+
+TOLERANCES = {
+    "float8": Tolerance(compiled=0.25),
+    "float16": Tolerance(5e-3, 2e-3, 4e-3, 3e-2),
+    "bfloat16": Tolerance(2e-2, 2e-2, 3e-2, 1e-1),
+    "float32": Tolerance(1e-4, 1e-5, 1e-4, 5e-3),
+    "float64": Tolerance(1e-7, 1e-8, 1e-11, 1e-6),
+}
 
 
 class ErrorStats(NamedTuple):
@@ -82,8 +98,8 @@ def compare(
 
     The defaults are those of TOLERANCES, and 0 for other dtypes.
     """
-    defaults = TOLERANCES.get(expected.dtype.name, (0.0, 0.0))
-    rtol, atol = defaults[0] if rtol is None else rtol, defaults[1] if atol is None else atol
+    defaults = TOLERANCES.get(expected.dtype.name, Tolerance())
+    rtol, atol = defaults.rtol if rtol is None else rtol, defaults.atol if atol is None else atol
     a, e = actual.reshape(-1), expected.reshape(-1)
     with np.errstate(all="ignore"):
         blocks = (slice(start, start + _BLOCK) for start in range(0, a.size, _BLOCK))
@@ -93,7 +109,7 @@ def compare(
 def _floats(value: Any, role: str) -> Array:
     tensor = asarray(value)
     if (name := dtypes.name_of(tensor.dtype)) not in TOLERANCES:
-        raise InputError(f"error_stats takes {', '.join(TOLERANCES)}, but {role} is {name}")
+        raise InputError(f"error_stats takes floats of 16 bits or more, but {role} is {name}")
     return tensor.numpy()
 
 

@@ -1,12 +1,13 @@
 """Sources as descriptors, which is how the native runner reads them."""
 
+import contextlib
 import io
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
-from slimtensor.errors import FormatError, InputError
+from slimtensor.errors import FormatError, InputError, UnsupportedError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 MANIFEST = "manifest.txt"  # by which an unpacked folder is known
@@ -43,6 +44,15 @@ def label_of(source: object, otherwise: str = "the data") -> str:
     """What to call a source in messages."""
     path = path_of(source)
     return otherwise if path is None else os.path.basename(path.rstrip("/")) or path
+
+
+@contextlib.contextmanager
+def naming(verb: str, label: str) -> Iterator[None]:
+    """Puts the file's name before the message of an error that is about the file."""
+    try:
+        yield
+    except (FormatError, UnsupportedError) as error:
+        raise type(error)(f"cannot {verb} {label}: {error}") from None
 
 
 def settled(source: Any) -> Any:

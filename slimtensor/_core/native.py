@@ -25,13 +25,14 @@ except ModuleNotFoundError as error:
 
 __all__ = [
     "CData",
+    "callback",
     "check",
     "ffi",
     "glue",
     "include_dir",
-    "keep_raised",
     "lib",
     "library_path",
+    "listed_by",
     "result_of",
     "text_of",
     "warn",
@@ -58,22 +59,27 @@ def text_of(pointer: CData) -> str:
     return bytes(ffi.string(pointer)).decode(errors="replace")
 
 
-_raised = threading.local()
+_raised: dict[int, BaseException] = {}  # by thread
 
 
-def keep_raised(kind: object, error: BaseException, traceback: Any) -> None:
+def _keep_raised(kind: object, error: BaseException, traceback: Any) -> None:
     """Keeps the exception of a callback until native code has unwound, and check() raises it.
 
     No `try` would do: a signal that came while native code ran is raised before the callback's first statement.
     """
-    _raised.error = error.with_traceback(traceback)
+    _raised[threading.get_ident()] = error.with_traceback(traceback)
+
+
+def callback(function: Callable[..., Any], on_error: object = None) -> None:
+    """Gives the library the function that the binding declares under that name. on_error is its result if it raises."""
+    ffi.def_extern(error=on_error, onerror=_keep_raised)(function)
 
 
 def check(status: int) -> None:
     """Raise this thread's last error if status, from a call through cffi or ctypes, is a failure code."""
+    if _raised and threading.get_ident() in _raised:  # a callback's own exception comes first
+        raise _raised.pop(threading.get_ident())
     if status:
-        if "error" in vars(_raised):
-            raise vars(_raised).pop("error")
         raise _ERRORS[lib.slim_last_error_kind()](text_of(lib.slim_last_error()))
 
 
@@ -88,7 +94,7 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
-@ffi.def_extern(error=False)  # type: ignore[untyped-decorator]
+@callback
 def show_warning(message: CData) -> bool:
     try:
         warn(text_of(message))
@@ -110,6 +116,18 @@ def result_of(ctype: str, function: Callable[..., int], *args: object) -> Any:
         raise errors.InputError(f"a number is out of range: {error}") from None
     check(status)
     return result[0]
+
+
+@callback
+def collect_name(names: CData, name: CData) -> None:
+    ffi.from_handle(names).append(text_of(name))
+
+
+def listed_by(function: Callable[..., int], *args: object) -> list[str]:
+    """Call a function whose last parameters are a visitor of texts and its context."""
+    found: list[str] = []
+    check(function(*args, lib.collect_name, ffi.new_handle(found)))
+    return found
 
 
 def library_path() -> str:

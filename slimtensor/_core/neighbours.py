@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from slimtensor._core.native import CData, ffi, keep_raised, lib
+from slimtensor._core.native import CData, callback, ffi, lib
 
 _ARRAYS = {"torch": "Tensor", "cupy": "ndarray"}
 _UNDECIDED = ffi.new(
@@ -64,7 +64,6 @@ def _cupy() -> Any:
     return cupy if hasattr(cupy, "get_default_memory_pool") else None
 
 
-@ffi.def_extern(error=_INTERRUPTED, onerror=keep_raised)  # type: ignore[untyped-decorator]
 def neighbours_stream(index: int, stream: CData) -> CData:
     torch, cupy = _torch(), _cupy()
     of_torch = torch._C._cuda_getCurrentRawStream(index) if torch else 0  # the public function is 50 times as slow
@@ -79,7 +78,6 @@ def neighbours_stream(index: int, stream: CData) -> CData:
     return ffi.NULL
 
 
-@ffi.def_extern(error=False, onerror=keep_raised)  # type: ignore[untyped-decorator]
 def free_neighbours_memory(index: int) -> bool:
     torch, cupy = _torch(), _cupy()
     if cupy and index < 0:
@@ -92,6 +90,8 @@ def free_neighbours_memory(index: int) -> bool:
     return bool(torch or cupy)
 
 
+callback(neighbours_stream, _INTERRUPTED)
+callback(free_neighbours_memory, False)
 _HOOKS = ffi.new("SlimCudaNeighbours*", (lib.neighbours_stream, lib.free_neighbours_memory))
 lib.slim_cuda_set_neighbours(_HOOKS)
 atexit.register(lib.slim_cuda_set_neighbours, ffi.NULL)

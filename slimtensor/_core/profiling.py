@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slimtensor._core.native import CData, check, ffi, lib, text_of
+from slimtensor._core.native import CData, callback, check, ffi, lib, text_of
 
 Totals = dict[str, tuple[int, int]]  # calls and nanoseconds, by operator
 
 
-@ffi.def_extern()  # type: ignore[untyped-decorator]
+@callback
 def collect_time(totals: CData, shim: CData, calls: int, nanoseconds: int) -> None:
     ffi.from_handle(totals)[text_of(shim)] = calls, nanoseconds
 
@@ -41,7 +41,7 @@ class TimedCall(NamedTuple):
     nanoseconds: int
 
 
-@ffi.def_extern()  # type: ignore[untyped-decorator]
+@callback
 def collect_call(calls: CData, call: CData) -> None:
     found = re.findall(r"^(\w+) (\[.*?\]) (.*)", text_of(call.tensors), re.MULTILINE)
     operands = tuple(Operand(role == "result", tuple(json.loads(sizes)), weight) for role, sizes, weight in found)

@@ -47,6 +47,12 @@ class Tree(NamedTuple):
             key = self.keys[at] if self.keys else at if name else None
             yield from child.names(None if key is None else f"{name}.{key}" if name else str(key))
 
+    def to_json(self) -> Any:
+        if self.kind is None:
+            return None
+        children = [child.to_json() for child in self.children]
+        return {"kind": self.kind.__name__.lower(), "keys": self.keys, "children": children}
+
     def build(self, leaves: Iterator[Any]) -> Any:
         if self.kind is None:
             return next(leaves)
@@ -81,6 +87,17 @@ class Tree(NamedTuple):
 
 def flat_tuple(count: int) -> Tree:
     return Tree(tuple, children=(Tree(None),) * count)
+
+
+def from_json(node: Any) -> Tree:
+    """The reverse of Tree.to_json()."""
+    if node is None:
+        return Tree(None)
+    kinds: dict[str, type[Any]] = {"tuple": tuple, "list": list, "dict": dict, "record": Record}
+    tree = Tree(kinds[node["kind"]], tuple(node["keys"]), tuple(map(from_json, node["children"])))
+    if len(set(tree.keys)) != (len(tree.children) if tree.kind in (dict, Record) else 0):
+        raise ValueError("a node's keys do not match its children")
+    return tree
 
 
 def parse(text: str) -> Tree:

@@ -2,12 +2,13 @@
 
 import collections
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 import torch._inductor.config
 import torch.fx.experimental._config
+from torch._inductor import ir
 from torch._inductor.cpu_vec_isa import valid_vec_isa_list
 from torch._inductor.virtualized import V
 from torch.utils import _pytree as pytree
@@ -22,6 +23,7 @@ class Compiled(NamedTuple):
     files: list[Any]
     graph: Any  # as Inductor lowered it. It alone knows the layouts and the writes of the compiled code
     scales_weights: bool
+    results: dict[str, Any]  # of the operators that the code calls, by buffer
 
 
 def target(cpu: str, given: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -47,6 +49,15 @@ def _with_plain_tuples(spec: Any) -> Any:
     children = list(map(_with_plain_tuples, spec.children() if hasattr(spec, "children") else spec.children_specs))
     named = spec.type is collections.namedtuple or hasattr(spec.type, "n_sequence_fields")
     return pytree.TreeSpec(tuple, None, children) if named else pytree.TreeSpec(spec.type, spec.context, children)
+
+
+def _results(graphs: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """For dim=-1, torch gives the results of `unique` too many dimensions, so those are left out."""
+    for name, node in (pair for graph in graphs for pair in graph.name_to_buffer.items()):
+        if isinstance(node, ir.ExternKernel) and isinstance(node.layout, ir.FixedLayout):
+            maker = node.inputs[0] if isinstance(node, ir.MultiOutput) else node
+            if "aten.unique_" not in str(getattr(maker, "op_overload", "")):
+                yield name, node
 
 
 def compile_program(program: Any, given: Mapping[str, Any], optimize: bool) -> Compiled:
@@ -84,4 +95,4 @@ def compile_program(program: Any, given: Mapping[str, Any], optimize: bool) -> C
     main = [graph for graph in graphs if not graph.is_const_graph and not hasattr(graph, "parent")]
     if not main:
         raise UnsupportedError(f"export() does not know torch {torch.__version__}; use aoti_compile_and_package")
-    return Compiled(list(files), main[-1], any(scaled))
+    return Compiled(list(files), main[-1], any(scaled), dict(_results(graphs)))

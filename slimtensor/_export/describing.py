@@ -12,12 +12,15 @@ from torch.utils._sympy.value_ranges import bound_sympy
 
 from slimtensor._core.expressions import Expression, Operation, Size, evaluate, leaves, product, readable
 from slimtensor._export.compiling import Compiled
-from slimtensor._export.draft import Draft
 from slimtensor._export.symbolic import NotExpressible, convert, linear
 from slimtensor._export.tracing import Traced
+from slimtensor._formats.calls import Assumption
+from slimtensor._formats.pt2.record import Contents
 from slimtensor._formats.pt2.weights import WeightSpec
+from slimtensor._formats.stock.reading import Known
 from slimtensor._runner.call_spec import CallSpec
-from slimtensor._runner.manifest import NO_LIMIT, DimRule, InputRule, Manifest, OutputRule
+from slimtensor._runner.manifest import DimRule, InputRule, Manifest, OutputRule
+from slimtensor._runner.options import NO_LIMIT
 from slimtensor._runner.weights import FOLDED
 from slimtensor.errors import UnsupportedError
 
@@ -39,16 +42,16 @@ class Description:
         self,
         traced: Traced,
         compiled: Compiled,
-        draft: Draft,
-        name: str,
+        stock: Contents,
         features: list[str],
         keeps_tiny: bool,
         aliases: Mapping[str, str],
     ) -> None:
-        program, graph, parts, weights = traced.program, compiled.graph, draft.parts(name), draft.specs_of(name)
+        program, graph, weights = traced.program, compiled.graph, stock.specs
         self._graph, self._env, self._features = graph, graph.sizevars.shape_env, features
-        self._base, self._scales_weights = parts.manifest, compiled.scales_weights
-        self.call_spec = _call_spec(program, parts.call_spec)
+        self._base, self._scales_weights = stock.manifest, compiled.scales_weights
+        self._results = compiled.results
+        self.call_spec = _call_spec(program, stock.call_spec)
         self._inputs = list(graph.graph_inputs.items())
         if len(self._inputs) != len(self.call_spec.positions):
             raise UnsupportedError("only tensors can be dynamic; pass a number that varies as a 0-d tensor")
@@ -125,7 +128,7 @@ class Description:
         """The model reads a stride that no size gives, so it gets the one that leaves no gap."""
         pairs = zip(map(self._simple, node.get_stride()), self._sizes(node), strict=True)
         extent: Expression = 1
-        example = getattr(self._env, "backed_var_to_val", None) or self._env.var_to_val
+        example = self._env.backed_var_to_val if hasattr(self._env, "backed_var_to_val") else self._env.var_to_val
         for stride, size in sorted(pairs, key=lambda pair: pair[0].xreplace(example)):
             if stride.is_Symbol and stride not in self._names:
                 self._names[stride] = name = f"stride{len(self.symbols)}"
@@ -192,18 +195,19 @@ class Description:
         written = name in self._mutated or self._base.inputs[index].use == "written"
         return InputRule(_dtype(node), node.get_device().type, dims, "written" if written else "unwritten")
 
-    def _output(self, node: Any) -> OutputRule:
-        def label(size: Any) -> str:
+    def _if_known(self, values: Sequence[Any]) -> Iterator[Expression | None]:
+        """One that depends on the data is None."""
+        for value in values:
             try:
-                return readable(convert(size, self._names))
+                yield convert(self._simple(value), self._names)
             except NotExpressible:
-                return "?"
+                yield None
 
-        return (
-            OutputRule(None, _dtype(node), tuple(map(label, self._sizes(node))))
-            if node.has_tensor_output()
-            else OutputRule()
-        )
+    def _output(self, node: Any) -> OutputRule:
+        if not node.has_tensor_output():
+            return OutputRule()
+        sizes = self._if_known(node.get_size())
+        return OutputRule(None, _dtype(node), tuple("?" if size is None else readable(size) for size in sizes))
 
     def manifest(self) -> Manifest:
         manifest = Manifest.empty("", self._base.device)._replace(
@@ -216,20 +220,19 @@ class Description:
             unused=tuple(self._unused),
             keeps_all_weights=self._keeps_all,
             scales_weights=self._scales_weights,
-            int4_layout=self._base.int4_layout,
             cpu_features=self._features,
             notes=self._notes,
         )
         return manifest.named(self.call_spec)
 
-    def fields(self) -> dict[str, Any]:
-        """As the record holds them."""
-        own = {
-            str(other): self._names[self._simple(other)]
-            for other in self._env.var_to_range
-            if self._simple(other) in self._names
+    def known(self) -> Known:
+        layouts = {
+            name: Assumption(
+                list(self._if_known(node.get_size())), list(self._if_known(node.get_stride())), _dtype(node)
+            )
+            for name, node in self._results.items()
         }
-        return {"manifest": self.manifest().text(), "call": self.call_spec.known(), "state": self.state, "symbols": own}
+        return Known(self.manifest(), self.call_spec, self.state, layouts=layouts)
 
 
 def _guard_text(guard: Any) -> str:

@@ -1,24 +1,20 @@
 """A package that has been compiled, but has no record yet."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 
 from slimtensor._formats.pt2.package import Package
-from slimtensor._formats.pt2.weights import WeightSpec
+from slimtensor._formats.pt2.record import Contents
+from slimtensor._formats.stock.reading import Known, read_contents
+from slimtensor._runner.manifest import Manifest
 
 
 class Draft(Package):
-    def __init__(self, path: str, records: Mapping[str, dict[str, Any]] | None = None) -> None:
-        """It is read as if its models had these records."""
+    def __init__(self, path: str, known: Mapping[str, Known]) -> None:
         super().__init__(path)
-        self.int4_layout = torch.backends.cpu.get_cpu_capability().lower()
-        for name, model in self._models.items():
-            model.record = (records or {}).get(name)
+        self._known = known
 
-    def library_of(self, name: str) -> str:
-        return self._models[name].library
-
-    def specs_of(self, name: str) -> dict[str, WeightSpec]:
-        return self._models[name].specs
+    def _from_code(self, name: str, manifest: Manifest) -> Contents:
+        int4_layout = torch.backends.cpu.get_cpu_capability().lower()
+        return read_contents(self.models[name], manifest, self._known.get(name), int4_layout)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from slimtensor._export.chance import OtherChoices, Randomness
+from slimtensor._export.choices import OtherChoices
 from slimtensor._export.example import Example
+from slimtensor._export.randomness import Randomness
 
 Call = tuple[str, Sequence[Any]]  # a program's name, and its tensors
 _OWN = frozenset(vars(torch.nn.Module())) - {"_buffers", "training"}

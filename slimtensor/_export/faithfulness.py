@@ -4,9 +4,9 @@ from typing import Any
 
 import torch
 
-from slimtensor._export.chance import arguments_of, calls_in, draws
+from slimtensor._export.differences import difference
 from slimtensor._export.eager import Eager, plain_attributes, restoring, run_in_turn
-from slimtensor._export.judging import difference
+from slimtensor._export.randomness import arguments_of, calls_in, draws
 from slimtensor.errors import InputError, UnsupportedError
 
 _CALLS = 3

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.export.graph_signature import InputKind, SymIntArgument
+from torch.export.graph_signature import CustomObjArgument, InputKind, SymIntArgument
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from slimtensor._export.eager import restoring
@@ -21,10 +22,17 @@ class Traced(NamedTuple):
     least_sizes: dict[str, int]  # of each named Dim. The program forgets a 1 for one that is only in expressions
 
 
+class _DefaultGenerator(TorchFunctionMode):  # type: ignore[misc]
+    """torch cannot trace a draw of a dynamic size that spells out generator=None."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return func(*args, **{k: v for k, v in (kwargs or {}).items() if k != "generator" or v is not None})
+
+
 def _export(module: Any, example: Example, dynamic_shapes: Any) -> Any:
     """Tracing may write to its inputs, and takes one tensor that is given twice for one input."""
     try:
-        with restoring([module]):
+        with restoring([module]), _DefaultGenerator():
             return torch.export.export(module, *example.with_tensors(example.copies()), dynamic_shapes=dynamic_shapes)
     except Exception as error:
         args, kwargs = example.with_tensors(example.copies())
@@ -58,6 +66,11 @@ def trace(module: Any, args: Sequence[Any] | None, kwargs: Mapping[str, Any] | N
             raise UnsupportedError(
                 f"only tensors can be dynamic, and {spec.arg.name} is an int. Pass it as a 0-d tensor, and call its "
                 "item() in the module where a size is needed"
+            )
+        if spec.kind == InputKind.USER_INPUT and isinstance(spec.arg, CustomObjArgument):
+            raise UnsupportedError(
+                f"the argument {spec.arg.name} would be baked in, and a package cannot record its value. "
+                "Pass a number or a string in its place, or keep it in the module"
             )
     dims = (getattr(leaf, "root", leaf) for leaf in pytree.tree_leaves(dynamic_shapes))
     least = {dim.__name__: dim.min for dim in dims if isinstance(dim, torch.export.Dim)}

@@ -1,6 +1,7 @@
 """Compiles, records and compares."""
 
 import contextlib
+import io
 import os
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -13,18 +14,18 @@ from torch._subclasses import FakeTensor
 
 from slimtensor._core.native import warn
 from slimtensor._core.staging import staging
-from slimtensor._export.chance import calls_in, draws
 from slimtensor._export.comparing import Comparison, Sizes
 from slimtensor._export.compiling import compile_program, target
 from slimtensor._export.describing import Description
 from slimtensor._export.draft import Draft
 from slimtensor._export.eager import Eager
 from slimtensor._export.faithfulness import require_inference_mode, require_no_hidden_state
+from slimtensor._export.randomness import calls_in, draws
 from slimtensor._export.tracing import Traced
 from slimtensor._formats.pt2 import record
 from slimtensor._runner.options import Options
 from slimtensor.errors import DeviceError, UnsupportedError
-from slimtensor.loading import make_models
+from slimtensor.model import make_models
 
 # Weights that several programs share can be stored once only outside their libraries.
 _SHARING = {
@@ -40,6 +41,21 @@ class Settings(NamedTuple):
     optimize: bool
     check: bool
     aliases: Mapping[str, str] = {}  # more names of weights, each with the module's own
+
+
+class _Output(io.FileIO):
+    """Keeps a failure to write for later, as torch's zip writer ends the process if it meets one."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error.with_traceback(None)
+        return len(whole)
 
 
 def _unchecked(cause: object) -> UnsupportedError:
@@ -77,7 +93,7 @@ def _compare(
         if description.unchecked:
             raise _unchecked(description.unchecked[0])
     try:
-        with Draft(path, {name: each.fields() for name, each in descriptions.items()}) as package:
+        with Draft(path, {name: each.known() for name, each in descriptions.items()}) as package:
             models = make_models(package, list(programs), Options(), _lacking_weights(programs, package))
     except (UnsupportedError, DeviceError) as error:
         raise _unchecked(error) from None
@@ -89,6 +105,7 @@ def _compare(
         comparison.check_examples()
         for name, description in descriptions.items():
             Sizes(comparison, name, description, eagers[name]).settle()
+        comparison.check_weights()
 
 
 def _copy_views(files: Iterable[Any]) -> None:
@@ -113,18 +130,20 @@ def write_package(programs: Mapping[str, Traced], path: str, settings: Settings)
     folder = os.path.dirname(os.path.abspath(path))
     os.makedirs(folder, exist_ok=True)
     with staging(folder) as staged:
-        staged = os.path.join(os.path.dirname(staged), os.path.basename(path))  # the name goes into the archive
+        staged = os.path.join(os.path.dirname(staged), os.path.basename(path))  # for messages
         compiled = {name: compile_program(each.program, configs, settings.optimize) for name, each in programs.items()}
         _copy_views(file for each in compiled.values() for file in each.files)
-        package_aoti(staged, {name: each.files for name, each in compiled.items()})
+        with _Output(staged, "x") as file:
+            package_aoti(file, {name: each.files for name, each in compiled.items()})
+        if file.failure:
+            raise OSError(file.failure.errno, file.failure.strerror, path)
         keeps_tiny = bool(configs["always_keep_tensor_constants"])
-        with Draft(staged) as draft:
-            libraries = {name: draft.library_of(name) for name in programs}
+        with Draft(staged, {}) as draft:
             descriptions = {
-                name: Description(traced, compiled[name], draft, name, features, keeps_tiny, settings.aliases)
+                name: Description(traced, compiled[name], draft.contents(name), features, keeps_tiny, settings.aliases)
                 for name, traced in programs.items()
             }
-            stock = draft.parts(next(iter(programs))).manifest
+            stock = draft.contents(next(iter(programs))).manifest
         scalar = stock.metadata.get("AOTI_CPU_ISA", "").startswith("INVALID")
         if stock.device == "cpu" and scalar and configs.get("cpp.simdlen") != 1:
             warn(
@@ -137,7 +156,8 @@ def write_package(programs: Mapping[str, Traced], path: str, settings: Settings)
         else:
             for description in descriptions.values():
                 description.leave_unchecked()
+        with Draft(staged, {name: each.known() for name, each in descriptions.items()}) as draft:
+            contents = {model.library: draft.contents(name) for name, model in draft.models.items()}
         with zipfile.ZipFile(staged, "a") as archive:
-            fields = {libraries[name]: each.fields() for name, each in descriptions.items()}
-            archive.writestr(record.entry_of(next(iter(fields))), record.write(fields))
+            archive.writestr(record.entry_of(next(iter(contents))), record.write(contents))
         os.replace(staged, path)

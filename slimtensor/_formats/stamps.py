@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from slimtensor._core import safetensors
 from slimtensor._core.files import MANIFEST
-from slimtensor._runner.manifest import describe
+from slimtensor._runner.manifest import describe_folder
 from slimtensor.errors import SlimTensorError
 
 Stamp = list[tuple[int, int, int]]
@@ -15,7 +15,7 @@ def _files(paths: list[str]) -> Iterator[str]:
     """An unpacked folder stands for the files that its manifest lists, and an index for its shards too."""
     source, *weights = paths
     if os.path.isfile(os.path.join(source, MANIFEST)):
-        names = [name for model in describe(folder=source) for name in model["files"]]
+        names = [name for model in describe_folder(source) for name in model["files"]]
         yield from (os.path.join(source, name) for name in (MANIFEST, *names))
     elif os.path.isdir(source):
         yield from sorted(os.path.join(folder, name) for folder, _, names in os.walk(source) for name in names)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from slimtensor._core.native import CData, check, ffi, glue, keep_raised, lib, text_of
+from slimtensor._core.native import CData, callback, check, ffi, glue, lib, text_of
 from slimtensor.errors import InputError
 
 
@@ -14,7 +14,6 @@ def qualified(name: str) -> str:
     return name if "::" in name else name.replace(".", "::", 1)
 
 
-@ffi.def_extern(error=1, onerror=keep_raised)  # type: ignore[untyped-decorator]
 def run_kernel(context: CData, name: CData, arguments: CData, count: int, results: CData) -> int:
     from slimtensor._ops import invocation  # most programs never need it
 
@@ -27,6 +26,7 @@ def run_kernel(context: CData, name: CData, arguments: CData, count: int, result
     return 0
 
 
+callback(run_kernel, on_error=1)
 check(lib.slim_register_kernel(ffi.NULL, lib.run_kernel, ffi.NULL, ffi.NULL))
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from slimtensor._core.pytree import Tree, flat_tuple
+from slimtensor._core.pytree import Tree, flat_tuple, from_json
 from slimtensor._runner.interop import is_array
 from slimtensor.errors import InputError
 
 _LEFT_OUT = object()
+_TREES = "args", "kwargs", "results"
 _BAKED_TYPES = (type(None), bool, int, float, str)
 
 
@@ -42,25 +43,23 @@ class CallSpec:
     def flat(cls, inputs: int, outputs: int) -> "CallSpec":
         return cls(flat_tuple(inputs), Tree(dict), flat_tuple(outputs), range(inputs))
 
-    def known(self) -> dict[str, Any]:
-        """All but the trees, as JSON holds it."""
-        constants = [[at, value] for at, value in self.constants.items()]
-        return {
-            "positions": self.positions,
-            "most_before": self.most_before,
-            "constants": constants,
-            "parameters": self.parameters,
-        }
+    def to_json(self) -> dict[str, Any]:
+        trees = {part: getattr(self, part).to_json() for part in _TREES}
+        known = {key: getattr(self, key) for key in ("positions", "most_before", "parameters")}
+        return {**trees, **known, "constants": list(self.constants.items())}
 
-    def with_known(self, fields: Mapping[str, Any], inputs: int) -> "CallSpec":
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any], inputs: int, outputs: int) -> "CallSpec":
         """The reverse. Fields that do not fit raise ValueError, LookupError or TypeError."""
+        args, kwargs, results = (from_json(fields[part]) for part in _TREES)
         positions, parameters = list(map(int, fields["positions"])), list(map(str, fields.get("parameters", ())))
         constants, most = {int(at): value for at, value in fields.get("constants", ())}, fields.get("most_before")
-        in_range = all(0 <= at < self._leaves for at in (*positions, *constants))
-        if len(positions) != inputs or not in_range or len(parameters) not in (0, len(self.args.children)):
+        leaves = args.count_leaves() + kwargs.count_leaves()
+        in_range = all(0 <= at < leaves for at in (*positions, *constants))
+        counted = (len(positions), results.count_leaves()) == (inputs, outputs)
+        if not in_range or not counted or len(parameters) not in (0, len(args.children)):
             raise ValueError("it does not match the manifest")
-        most = None if most is None else int(most)
-        return CallSpec(self.args, self.kwargs, self.results, positions, most, constants, parameters)
+        return cls(args, kwargs, results, positions, None if most is None else int(most), constants, parameters)
 
     def _starts(self) -> range:
         """Where the leaves that positions counts from may begin."""
@@ -119,12 +118,12 @@ class CallSpec:
         if not all(baked[at] for at in places[len(args) :]):
             places = [at for at in places if not baked[at]]
         given = dict(zip(places, args, strict=False)) | named
-        if len(given) != len(args) + len(kwargs) or not all(at in given or baked[at] for at in range(len(trees))):
-            listed = f" ({', '.join(self.parameters)})" if self.parameters else ""
-            raise InputError(
-                f"{name} takes {count} positional arguments{listed} and the keywords "
-                f"{list(self.kwargs.keys)}, as at export; got {len(args)} and {list(kwargs)}"
-            )
+        missing = [repr(keys[at] or at) for at in range(len(trees)) if at not in given and not baked[at]]
+        if missing or len(given) != len(args) + len(kwargs):
+            takes = [*(key or "_" for key in keys[:count]), *["*"] * bool(keys[count:]), *map(str, keys[count:])]
+            got = f"{len(args)} by position" + "".join(f", {key}=" for key in kwargs)
+            lacks = f"; argument {' and '.join(missing)} is missing" if missing else ""
+            raise InputError(f"{name} takes ({', '.join(takes)}), as at export, and got {got}{lacks}")
         paths = [*(f"args of {name}[{at}]" for at in range(count)), *(f"kwargs of {name}[{k!r}]" for k in keys[count:])]
         return [
             leaf

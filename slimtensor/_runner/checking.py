@@ -7,10 +7,10 @@ from typing import NamedTuple
 from slimtensor._core import devices
 from slimtensor._core import operators as table
 from slimtensor._core.files import FileRange
-from slimtensor._core.native import CData, check, ffi, lib, text_of
-from slimtensor._runner.options import Options
+from slimtensor._core.native import CData, callback, check, ffi, lib, text_of
+from slimtensor._runner.options import Options, Sources
 from slimtensor._runner.parts import InFolder, Parts
-from slimtensor._runner.runner import describe_source
+from slimtensor._runner.runner import add_source
 from slimtensor.errors import DeviceError, UnsupportedError
 
 _VERSION = re.compile(rb"\0(GLIBC|GLIBCXX|CXXABI)_(\d+(?:\.\d+)+)(?=\0)")
@@ -25,7 +25,7 @@ class Verdict(NamedTuple):
     needs: dict[str, str] = {}  # the newest version of each of the system's interfaces, as {"GLIBC": "2.34"}
 
 
-@ffi.def_extern()  # type: ignore[untyped-decorator]
+@callback
 def collect_import(imports: CData, shim: CData, built_in: bool, is_operator: bool) -> None:
     ffi.from_handle(imports)[text_of(shim)] = is_operator or not built_in
 
@@ -61,9 +61,9 @@ def check_library(parts: Parts, device: str | None = None) -> Verdict:
     problems = []
     if device is not None and devices.parse(device)[0] != devices.parse(manifest.device)[0]:
         problems, device = [f"it was compiled for {manifest.device}, and cannot run on {device}"], None
-    source = describe_source(parts, Options(device))
+    add_source(sources := Sources(), parts, Options(device))
     try:
-        check(lib.slim_model_check(source.pointer, lib.collect_import, ffi.new_handle(imports)))
+        check(lib.slim_model_check(sources.pointer(), lib.collect_import, ffi.new_handle(imports)))
     except (UnsupportedError, DeviceError) as error:
         problems.append(str(error))
     bundled = body.in_libraries if isinstance(body, InFolder) else ()

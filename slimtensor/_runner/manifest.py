@@ -4,20 +4,18 @@ docs/architecture.md gives the text format. Python writes it, and only the runne
 """
 
 import json
-import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from slimtensor._core import dtypes
 from slimtensor._core.expressions import Expression, Size, from_postfix, leaves, postfix, readable
-from slimtensor._core.native import CData, check, ffi, lib, text_of
+from slimtensor._core.native import lib, listed_by
 from slimtensor._runner.call_spec import CallSpec
-from slimtensor._runner.options import Bounds
+from slimtensor._runner.options import NO_LIMIT, Options, Sources
 from slimtensor.signature import Dim, InputSpec, OutputSpec
 
-VERSION = 3
-NO_LIMIT = (1 << 63) - 1
+VERSION = 4
 
 
 def _quoted(text: str) -> str:
@@ -84,6 +82,15 @@ class OutputRule(NamedTuple):
         return OutputSpec(self.name, dtypes.from_code(dtypes.code_of(self.dtype)), shape)
 
 
+class Operand(NamedTuple):
+    """A weight that operators multiply by."""
+
+    kind: str  # "product", "convolution" or "grouped-convolution"
+    dtype: str
+    shape: tuple[int, ...]
+    name: str
+
+
 class Manifest(NamedTuple):
     name: str
     device: str
@@ -94,7 +101,7 @@ class Manifest(NamedTuple):
     cpu_features: list[str]
     output_rules: list[OutputRule]  # none, or one for each output
     guards: list[tuple[Expression, str]]  # what must not be 0, and how to say it
-    teams: dict[str, int]  # the most threads that some kernels have room for
+    teams: dict[str, int]  # the most threads that some kernels, or with "" all, have room for
     tied: dict[str, str]  # other names of weights, each with the one that the library has
     metadata: dict[str, str]
     doubts: list[str]  # sizes that cannot be checked, for which a load needs the caller's bounds
@@ -106,6 +113,8 @@ class Manifest(NamedTuple):
     scales_weights: bool = False  # its only products of float32 weights and vectors are the weights of convolutions
     int4_layout: str = ""  # the instruction set for which libtorch packed its int4 weights
     unused: tuple[str, ...] = ()  # weights of the module that the model does not read
+    partners: tuple[str, ...] = ()  # the other models of its file with which it shares state
+    operands: tuple[Operand, ...] | None = None  # if it is known how the weights are used
 
     @staticmethod
     def empty(name: str, device: str) -> "Manifest":
@@ -121,20 +130,11 @@ class Manifest(NamedTuple):
             inputs=inputs, output_rules=[o._replace(name=n) for o, n in zip(outputs, names, strict=True)]
         )
 
-    def has_size(self, name: str) -> bool:
-        """Whether a bound may have this name."""
-        names = set(self.symbols)
-        for at, rule in enumerate(self.inputs):
-            for axis, dim in enumerate(rule.dims):
-                if not isinstance(dim.size, int):
-                    names |= {f"{key}[{n}]" for key in (at, rule.name) for n in (axis, axis - len(rule.dims))}
-                    names |= {dim.label} - {"?"}
-        return name in names
-
     def lines(self) -> Iterator[str]:
         """Without the first, which gives the version."""
         symbols = list(self.symbols)
-        yield from (f"name {_one_line(self.name)}", f"device {self.device}", f"outputs {self.outputs}")
+        yield from (f"name {_one_line(self.name)}", f"device {self.device}")
+        yield from [f"outputs {self.outputs}"] * bool(self.outputs)
         yield from (f"cpu-feature {feature}" for feature in self.cpu_features)
         yield from [f"gpu {self.gpu}"] if self.gpu else []
         yield from ["checks-itself"] * self.checks_itself
@@ -152,6 +152,10 @@ class Manifest(NamedTuple):
             yield " ".join(["output", _quoted(name) if name else "?", dtype or "?", *sizes])
         yield from (f"weight {'written' if written else 'unwritten'} {name}" for name, written in self.written.items())
         yield from (f"team {threads} {kernel}" for kernel, threads in self.teams.items())
+        yield from (f"shares-state {_one_line(name)}" for name in self.partners)
+        yield from ["lists-operands"] * (self.operands is not None)
+        for kind, dtype, shape, name in self.operands or ():
+            yield f"operand {kind} {dtype} [{','.join(map(str, shape))}] {_quoted(name)}"
         yield from self.calls
         for key, pairs in ("tied", self.tied), ("metadata", self.metadata):
             yield from (f"{key} {_quoted(name)}={_quoted(value)}" for name, value in pairs.items())
@@ -162,13 +166,13 @@ class Manifest(NamedTuple):
         return "\n".join([f"slimtensor-manifest {VERSION}", *self.lines(), ""])
 
     @staticmethod
-    def read(text: str, bounds: Bounds | None = None) -> "Manifest":
-        return Manifest.described(describe(bounds, manifest=text))
+    def read(text: str) -> "Manifest":
+        return Manifest.described(describe({"": text}, Options())[0]["manifest"])
 
     @staticmethod
     def described(fields: Mapping[str, Any]) -> "Manifest":
         """From what describe() gives."""
-        names = [name for name, _ in fields["symbols"]]
+        names, listed = [name for name, _ in fields["symbols"]], fields["operands"]
 
         def value(text: str) -> Expression:
             return from_postfix(text, names)
@@ -189,30 +193,22 @@ class Manifest(NamedTuple):
                 OutputRule(n or None, dtype or None, tuple(sizes)) for n, dtype, sizes in fields["output_rules"]
             ],
             "guards": [(value(holds), text) for holds, text in fields["guards"]],
-            **{key: tuple(fields[key]) for key in ("calls", "unused")},
+            **{key: tuple(fields[key]) for key in ("calls", "unused", "partners")},
+            "operands": None if listed is False else tuple(Operand(a, b, tuple(c), d) for a, b, c, d in listed),
             **{key: dict(fields[key]) for key in ("written", "teams", "tied", "metadata")},
         }
         return Manifest._make(converted.get(key, fields[key]) for key in Manifest._fields)
 
 
-@ffi.def_extern()  # type: ignore[untyped-decorator]
-def collect_name(names: CData, name: CData) -> None:
-    ffi.from_handle(names).append(text_of(name))
+def describe(texts: Mapping[str, str], options: Options, own_state: bool = True) -> Any:
+    """What the runner reads in the manifests of some models, by name. It refuses the options that those rule out."""
+    sources = Sources()
+    for name, text in texts.items():
+        sources.add(options, name, own_state, manifest=sources.text(text))
+    return json.loads(listed_by(lib.slim_model_describe, sources.pointer(), len(texts))[0])
 
 
-def native_bounds(bounds: Bounds) -> list[tuple[CData, int, int]]:
-    """The fields of a SlimBound for each."""
-    return [
-        (ffi.new("char[]", os.fsencode(name)), least, NO_LIMIT if most is None else most)
-        for name, (least, most) in bounds.items()
-    ]
-
-
-def describe(bounds: Bounds | None = None, **source: str) -> Any:
-    """What the runner reads in the text of a `manifest`, or in that of a `folder`."""
-    fields = {key: ffi.new("char[]", os.fsencode(text)) for key, text in source.items()}
-    listed = native_bounds(bounds or {})
-    fields |= {"bounds": ffi.new("SlimBound[]", listed), "num_bounds": len(listed)}
-    given, found = ffi.new("SlimModelSource*", {"struct_size": ffi.sizeof("SlimModelSource"), **fields}), list[str]()
-    check(lib.slim_model_describe(given, lib.collect_name, ffi.new_handle(found)))
-    return json.loads(found[0])
+def describe_folder(path: str) -> Any:
+    sources = Sources()
+    sources.add(Options(), None, True, folder=sources.text(path))
+    return json.loads(listed_by(lib.slim_model_describe, sources.pointer(), 1)[0])

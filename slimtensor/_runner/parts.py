@@ -56,8 +56,7 @@ class Library(NamedTuple):
     separate: Separate | None = None
     shares_by_name: bool = False  # weights of one name in several of the source's libraries are one
     multiplied: Callable[[], Sequence[Multiplied]] = tuple
-    # For each weight, which of "product" and "convolution" take it. None if that is not known.
-    operands: Callable[[], Mapping[str, set[str]] | None] = lambda: None
+    manifest: str = ""  # its text, where the file has that
 
 
 class InFolder(NamedTuple):
@@ -76,18 +75,13 @@ class Parts(NamedTuple):
     manifest: Manifest
     call_spec: CallSpec
     body: Library | InFolder | Steps
-    weights: Callable[[], Sequence[WeightInfo]] = tuple
-    partners: Sequence[str] = ()  # the source's other models with which it shares state
+    weights: Sequence[WeightInfo] = ()
 
     @property
     def library(self) -> Library:
         """For one that is known to be a Library."""
         assert isinstance(self.body, Library)
         return self.body
-
-    @property
-    def lists_weights(self) -> bool:
-        return self.weights is not tuple
 
     @property
     def separate(self) -> Separate | None:
@@ -124,7 +118,7 @@ class Models(contextlib.ExitStack):
         return self.names
 
     def partners_of(self, name: str, state: Sequence[str]) -> Sequence[str]:
-        """The other models that have some of this one's state, for a source whose Parts cannot tell."""
+        """The other models that have some of this one's state, for a source whose manifests cannot tell."""
         return ()
 
     def choose(self, name: str | None) -> str:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from slimtensor import cuda
 from slimtensor._core import devices, dtypes
 from slimtensor._core.dtypes import Array
-from slimtensor._core.native import CData, check, ffi, glue, lib, result_of
-from slimtensor._runner.manifest import NO_LIMIT, Manifest, native_bounds
-from slimtensor._runner.options import Options
+from slimtensor._core.native import CData, check, ffi, glue, lib, listed_by, result_of
+from slimtensor._runner.manifest import Manifest
+from slimtensor._runner.options import NO_LIMIT, Options, Sources
 from slimtensor._runner.parts import InFolder, Parts, SeparateWeight, WeightInfo
 from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import DeviceError
@@ -43,14 +42,6 @@ class Runnable(Protocol):
     def close(self) -> None: ...
 
 
-def _text(text: str | None) -> CData:
-    return ffi.NULL if text is None else ffi.new("char[]", os.fsencode(text))
-
-
-def _named(values: Mapping[str, object]) -> list[tuple[CData, object]]:
-    return [(ffi.new("char[]", name.encode()), value) for name, value in values.items()]
-
-
 def device_for(manifest: Manifest, device: object) -> str:
     """The device on which a model will run, with its index."""
     device_type, index = devices.parse(manifest.device if device is None else device)
@@ -59,48 +50,33 @@ def device_for(manifest: Manifest, device: object) -> str:
     return devices.name_of(device_type, cuda.current_device() if device_type == devices.CUDA and index < 0 else index)
 
 
-class Source(NamedTuple):
-    pointer: CData  # to a SlimModelSource
-    kept: object  # what that points to
-
-
-def describe_source(
+def add_source(
+    sources: Sources,
     parts: Parts,
     options: Options,
+    name: str | None = None,
+    own_state: bool = True,
     weights: Sequence[SeparateWeight] = (),
-    share_with: Sequence[Runner] = (),
-) -> Source:
-    body, tensors = parts.body, _named({weight.name: weight.values.handle for weight in weights})
-    files = _named({} if isinstance(body, InFolder) else parts.library.cubins)
-    bounds, patterns = native_bounds(options.bounds), list(map(_text, options.keep_float))
+) -> None:
+    text, new = sources.text, sources.new
+    if isinstance(body := parts.body, InFolder):
+        calls = "".join(f"{line}\n" for line in body.calls)
+        sources.add(options, body.name, own_state, folder=text(body.path), manifest=text(calls))
+        return
+    library = parts.library
+    initial = [ffi.NULL if weight.initial is None else weight.initial.handle for weight in weights]
     fields = {
-        "struct_size": ffi.sizeof("SlimModelSource"),
-        "instances": options.instances,
-        "device_index": devices.parse(options.device or "cuda")[1],
-        "cubins": ffi.new("SlimNamedFile[]", files),
-        "num_cubins": len(files),
-        "weights": ffi.new("SlimNamedTensor[]", tensors),
-        "initial_weights": ffi.new(
-            "AtenTensorHandle[]", [ffi.NULL if w.initial is None else w.initial.handle for w in weights]
-        ),
-        "num_weights": len(tensors),
-        "bounds": ffi.new("SlimBound[]", bounds),
-        "num_bounds": len(bounds),
-        "precision": _text(options.precision),
-        "cuda_graphs": options.cuda_graphs,
-        "share_with": ffi.new("SlimModel*[]", [runner.model for runner in share_with]),
-        "num_share_with": len(share_with),
-        "keep_float": ffi.new("const char*[]", patterns),
-        "num_keep_float": len(patterns),
+        "library": library.code,
+        "blob": library.blob or (0, 0, 0),
+        "manifest": text(library.manifest or parts.manifest.text()),
+        "crc": ffi.NULL if library.crc is None else new("uint32_t*", library.crc),
+        "cubins": new("SlimNamedFile[]", [(text(file), place) for file, place in library.cubins.items()]),
+        "num_cubins": len(library.cubins),
+        "weights": new("SlimNamedTensor[]", [(text(w.name), w.values.handle) for w in weights]),
+        "initial_weights": new("AtenTensorHandle[]", initial),
+        "num_weights": len(weights),
     }
-    if isinstance(body, InFolder):
-        calls = _text("".join(f"{line}\n" for line in body.calls))
-        fields |= {"folder": _text(body.path), "name": _text(body.name), "manifest": calls, "own_state": True}
-    else:
-        library = parts.library
-        fields |= {"library": library.code, "blob": library.blob or (0, 0, 0), "manifest": _text(parts.manifest.text())}
-        fields["crc"] = ffi.NULL if library.crc is None else ffi.new("uint32_t*", library.crc)
-    return Source(ffi.new("SlimModelSource*", fields), (fields, files, tensors, bounds, patterns))
+    sources.add(options, name, own_state, **fields)
 
 
 class Runner:
@@ -132,9 +108,7 @@ class Runner:
                     rule.dims[at] = dim._replace(lowest=info.min, highest=None if info.max == NO_LIMIT else info.max)
 
     def weight_names(self) -> list[str]:
-        names: list[str] = []
-        check(lib.slim_model_list_weights(self.model, lib.collect_name, ffi.new_handle(names)))
-        return names
+        return listed_by(lib.slim_model_list_weights, self.model)
 
     @functools.cached_property
     def weights(self) -> list[tuple[WeightInfo, bool]]:
@@ -154,9 +128,6 @@ class Runner:
         offset = ffi.new("int64_t*")
         handle = result_of("AtenTensorHandle", lib.slim_model_stored_weight, self.model, name.encode(), offset)
         return offset[0], Tensor.from_handle(handle)
-
-    def keep_state(self) -> None:
-        check(lib.slim_model_keep_state(self.model))
 
     def close(self) -> None:
         check(lib.slim_model_close(self.model))
@@ -191,7 +162,7 @@ def clone_runners(runners: Sequence[Runner]) -> list[Runner]:
 
 
 def update_runners(runners: Sequence[Runner], weights: Mapping[str, Tensor]) -> None:
-    tensors = _named({name: tensor.handle for name, tensor in weights.items()})
+    tensors = [(ffi.new("char[]", name.encode()), tensor.handle) for name, tensor in weights.items()]
     if runners:
         models = [runner.model for runner in runners]
         check(lib.slim_model_update_all(models, len(models), tensors, len(tensors)))

@@ -4,59 +4,53 @@ import contextlib
 from collections.abc import Mapping, Sequence
 
 from slimtensor._core.native import check, ffi, lib
-from slimtensor._runner.options import Options
+from slimtensor._runner.options import Options, Sources
 from slimtensor._runner.parts import InFolder, Library, Parts, SeparateWeight
-from slimtensor._runner.runner import Runnable, Runner, describe_source, device_for
-from slimtensor.errors import InputError
+from slimtensor._runner.runner import Runnable, Runner, add_source, device_for, update_runners
 from slimtensor.tensor import Tensor
 
 
-def require_sizes(models: Sequence[Parts], options: Options) -> None:
-    """Each bound must be of some model."""
-    for name in options.bounds:
-        if not any(parts.manifest.has_size(name) for parts in models):
-            sizes = ", ".join(dict.fromkeys(symbol for parts in models for symbol in parts.manifest.symbols))
-            raise InputError(
-                f"{models[0].manifest.name} has no dynamic size named {name!r} to bound; it has {sizes or 'none'}"
-            )
-
-
-def start(models: Sequence[Parts], options: Options, given: Mapping[str, Tensor]) -> list[Runnable]:
-    """given takes the place of separate weights; for the others, update the runners with it afterwards.
-
-    On a failure nothing stays loaded."""
-    require_sizes(models, options)
-    runners: list[Runner] = []
+def start(
+    models: Mapping[str, Parts], options: Options, given: Mapping[str, Tensor], own_state: bool = True
+) -> dict[str, Runnable]:
+    """given supplies separate weights, and is read in place where it can be. On a failure nothing stays loaded."""
+    # Beside a model for a GPU, which is the one that `device` is for, a source may have some for the CPU.
+    mixed = len({parts.manifest.device for parts in models.values()}) > 1
+    sources, libraries = Sources(), []
+    for name, parts in models.items():
+        own = [(parts, None if mixed and parts.manifest.device == "cpu" else options.device)]
+        for each, place in own if isinstance(parts.body, (Library, InFolder)) else parts.body.libraries:
+            device = device_for(each.manifest, place)
+            offered = (SeparateWeight(weight, True, values) for weight, values in given.items())
+            weights = list(each.separate.take(device, given) if each.separate else offered)
+            add_source(sources, each, options._replace(device=device), name, own_state, weights)
+            libraries.append((each, device, weights))
+    created = ffi.new("SlimModel*[]", len(libraries))
+    if libraries:
+        share = any(isinstance(parts.body, InFolder) or parts.library.shares_by_name for parts, *_ in libraries)
+        check(lib.slim_model_create_together(sources.pointer(), len(libraries), share, created))
+    runners = [
+        Runner(ffi.gc(model, lib.slim_model_delete), parts.manifest, device)
+        for model, (parts, device, _) in zip(created, libraries, strict=True)
+    ]
     with contextlib.ExitStack() as undo:
-
-        def one(parts: Parts, device: str | None) -> Runner:
-            bounds = {name: pair for name, pair in options.bounds.items() if parts.manifest.has_size(name)}
-            own = options._replace(device=device_for(parts.manifest, device), bounds=bounds)
-            runners.append(_start_library(parts, own, given, runners))
-            undo.callback(runners[-1].close)
-            return runners[-1]
-
-        # Beside a model for a GPU, which is the one that `device` is for, a source may have some for the CPU.
-        mixed = len({parts.manifest.device for parts in models}) > 1
-        started = [
-            one(parts, None if mixed and parts.manifest.device == "cpu" else options.device)
+        for runner in runners:
+            undo.callback(runner.close)
+            if options.bounds:
+                runner.read_bounds()
+        started: dict[str, Runnable] = {
+            name: runners.pop(0)
             if isinstance(parts.body, (Library, InFolder))
-            else parts.body.around([one(*library) for library in parts.body.libraries], options.instances)
-            for parts in models
-        ]
+            else parts.body.around([runners.pop(0) for _ in parts.body.libraries], options.instances)
+            for name, parts in models.items()
+        }
         undo.pop_all()
     return started
 
 
-def _start_library(parts: Parts, options: Options, given: Mapping[str, Tensor], earlier: Sequence[Runner]) -> Runner:
-    device, created = str(options.device), ffi.new("SlimModel**")
-    # The runner reads in place those that it can of the weights which replace a library's own.
-    replacing = [SeparateWeight(name, True, values) for name, values in given.items()]
-    weights = list(parts.separate.take(device, given)) if parts.separate else replacing
-    shares = isinstance(parts.body, InFolder) or parts.library.shares_by_name
-    source = describe_source(parts, options, weights, earlier if shares else [])
-    check(lib.slim_model_create(source.pointer, created))
-    runner = Runner(ffi.gc(created[0], lib.slim_model_delete), parts.manifest, device)
-    if options.bounds:
-        runner.read_bounds()
-    return runner
+def give_weights(runners: Sequence[Runner], given: Mapping[str, Tensor]) -> None:
+    """As an update, after which a reset keeps them. Separate weights need none, as start() supplied them."""
+    held = {name for runner in runners for name in runner.weight_names()}
+    update_runners(runners, {name: values for name, values in given.items() if name in held})
+    for runner in runners:
+        check(lib.slim_model_keep_state(runner.model))

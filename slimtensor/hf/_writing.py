@@ -9,8 +9,8 @@ import torch
 import transformers
 
 from slimtensor import exporting
+from slimtensor._export.differences import difference
 from slimtensor._export.eager import restoring
-from slimtensor._export.judging import difference
 from slimtensor.errors import RunError, SlimTensorError, UnsupportedError
 from slimtensor.hf import _programs
 from slimtensor.hf._programs import Program

@@ -6,7 +6,7 @@ from typing import TypeVar
 from slimtensor._core import dtypes
 from slimtensor.errors import InputError
 from slimtensor.pte import mapping
-from slimtensor.pte.flatbuffer import Data
+from slimtensor.pte.mapping import Data
 from slimtensor.tensor import Tensor, empty, from_blob
 
 Buffer = TypeVar("Buffer", bound="FreeableBuffer")

@@ -79,7 +79,7 @@ def read_program(data: memoryview) -> PTEFile:
 
 def deserialize_bpte_binary(data: files.Source) -> BundledProgram:
     """Read bytes or map a path. The program and the tensors' data are views of it."""
-    with mapping.naming(files.label_of(data)):
+    with files.naming("read", files.label_of(data)):
         return read_bpte(mapping.view_of(data))
 
 

@@ -2,15 +2,16 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from slimtensor import cuda
 from slimtensor._core import devices, dtypes
+from slimtensor._core.files import naming
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.manifest import Manifest, OutputRule
 from slimtensor._runner.parts import Library, Parts, Separate, SeparateWeight, WeightInfo
-from slimtensor.errors import DeviceError, FormatError, InputError, UnsupportedError
+from slimtensor.errors import DeviceError, FormatError, InputError
 from slimtensor.pte import mapping, schema
 from slimtensor.pte.buffers import view_bytes
 from slimtensor.pte.input_rules import LibraryChecks
@@ -19,6 +20,7 @@ from slimtensor.pte.payload import Payload, WeightEntry
 from slimtensor.pte.tensors import TensorInfo, dtype_of, require_dtype, tensor_info
 from slimtensor.tensor import Tensor, asarray, empty
 
+_SAFE_TEAM = 2  # code with parallel regions was compiled for so many threads or more, but no file says how many
 _SIGNS = {
     "AVX512": re.compile(rb" -mavx512f |3vec6AVX512|Sleef_[a-z0-9]+(?:f16|d8)_"),
     "AVX2": re.compile(rb" -mavx2 |3vec4AVX2|Sleef_[a-z0-9]+(?:f8|d4)_"),
@@ -36,12 +38,8 @@ class Setting(NamedTuple):
     device: str | None  # the GPU that stands for all those that the file names
     files: contextlib.ExitStack  # which keeps the ranges of Parts valid
 
-    @contextlib.contextmanager
-    def naming(self) -> Iterator[None]:
-        try:
-            yield
-        except (FormatError, UnsupportedError) as error:
-            raise type(error)(f"cannot load {self.label}: {error}") from None
+    def naming(self) -> contextlib.AbstractContextManager[None]:
+        return naming("load", self.label)
 
     def resolve(self, device: str) -> str:
         """The device to use for one that the file names, with its index."""
@@ -112,6 +110,7 @@ def parts_of(
         inputs=rules,
         outputs=outputs,
         cpu_features=cpu_features(library) if device == "cpu" else [],
+        teams={"": _SAFE_TEAM} if device == "cpu" else {},
         checks_itself=any(dim.size is None for rule in rules for dim in rule.dims),
     )
     blob = None if found.blob_key is None else setting.data.file_data(found.blob_key)
@@ -127,4 +126,4 @@ def parts_of(
         shares_by_name=found.blob_key is not None,
     )
     weights = [WeightInfo(entry.name, dtype_of(entry.dtype)[0], entry.sizes) for entry in found.weights]
-    return Parts(manifest, CallSpec.flat(len(inputs), outputs), body, lambda: weights)
+    return Parts(manifest, CallSpec.flat(len(inputs), outputs), body, weights)

@@ -20,8 +20,7 @@ from flatbuffers import number_types as numbers
 from flatbuffers import packer
 
 from slimtensor.errors import FormatError, InputError, UnsupportedError
-
-Data = bytes | bytearray | memoryview
+from slimtensor.pte.mapping import Data, unchanged
 
 I8 = Annotated[int, numbers.Int8Flags]
 U8 = Annotated[int, numbers.Uint8Flags]
@@ -315,7 +314,7 @@ class _Writer:
         return int(self.builder.CreateString(value))
 
     def blob(self, value: Data, kind: _Type) -> int:
-        return int(self.builder.CreateByteVector(memoryview(value).tobytes()))
+        return int(self.builder.CreateByteVector(unchanged(memoryview(value)).tobytes()))
 
     def bulk(self, value: Data, alignment: int) -> int:
         key = id(value), max(alignment, _LEAST_ALIGNMENT)

@@ -27,9 +27,8 @@ class LibraryChecks:
 
     @cached_property
     def _lowest(self) -> int:
-        """The least of all lower bounds, as the messages do not tell whose each is. Dim(min=1) is recorded as 2."""
-        lowest = min(map(int, _LOWEST.findall(self._library)), default=1)
-        return 1 if lowest == 2 else lowest
+        """The least of all lower bounds, as the messages do not tell whose each is."""
+        return min(map(int, _LOWEST.findall(self._library)), default=1)
 
     def rule(self, index: int, info: TensorInfo, sizes: Sequence[object] | None = None) -> InputRule:
         """A delegate is a pure function of its inputs: the program writes a changed one back with copy_.
@@ -47,5 +46,7 @@ class LibraryChecks:
             else:
                 highest = size if info.dynamism == "bounded" else None
                 dims[dim] = DimRule(None, stride, min(self._lowest, highest or self._lowest), highest)
+                if (dim, self._lowest) == (0, 2):  # as in a stock package, which records Dim(min=1) as 2
+                    dims[dim] = dims[dim]._replace(lowest=1, untried_below=2)
                 stride = product(stride, Size(index, dim))
         return InputRule(info.dtype, info.device.partition(":")[0], [dims[d] for d in sorted(dims)], "unwritten")

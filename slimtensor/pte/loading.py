@@ -2,8 +2,7 @@
 
 from slimtensor._core import files
 from slimtensor._runner.options import Options
-from slimtensor.loading import make_models
-from slimtensor.model import Model
+from slimtensor.model import Model, make_models
 from slimtensor.pte.parts import Program
 from slimtensor.pte.program import PTEFile
 

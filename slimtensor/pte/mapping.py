@@ -9,41 +9,57 @@ from collections.abc import Iterator
 import numpy as np
 
 from slimtensor._core import files, identify
-from slimtensor.errors import FormatError, InputError, UnsupportedError
-from slimtensor.pte.flatbuffer import Data
+from slimtensor.errors import FormatError, InputError
 
+Data = bytes | bytearray | memoryview
 _PIECE = 1 << 20
+_LEAST_TO_MAP = 8 << 20  # a smaller file is read: that costs next to nothing, and it may then be written over
+
+
+_WRITTEN_OVER = "the file was written over while it was open, so its data is gone; save() can replace an open file"
 
 
 class _Mapping(mmap.mmap):
     fd: int
-    written: int  # when its file last was, in nanoseconds
+    written: tuple[int, int]  # its file's size and time, when it was mapped
 
 
 def as_bytes(data: Data) -> memoryview:
     try:
         view = memoryview(data)
-        return (view.cast("B") if view.nbytes else memoryview(b"")).toreadonly()
+        return unchanged((view.cast("B") if view.nbytes else memoryview(b"")).toreadonly())
     except TypeError:
         raise InputError(f"expected a path or contiguous bytes, got {type(data).__name__}") from None
 
 
 def view_of(source: files.Source) -> memoryview:
-    """All of a path or of bytes, with no copy. A file stays mapped as long as any part of the view lives."""
+    """All of a path or of bytes. A large file is not copied, and stays mapped as long as any part of the view lives."""
     given = files.settled(source)
     if files.path_of(given) is None:
         return as_bytes(bytes(given) if hasattr(given, "write_to") else given)
     with files.open_source(given) as file:
-        if not os.fstat(file.fileno()).st_size:
-            return memoryview(b"")
+        if os.fstat(file.fileno()).st_size < _LEAST_TO_MAP:
+            return memoryview(file.read())
         mapping = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
-        mapping.fd, mapping.written = os.dup(file.fileno()), os.fstat(file.fileno()).st_mtime_ns
+        mapping.fd, mapping.written = os.dup(file.fileno()), _stamp(file.fileno())
     weakref.finalize(mapping, os.close, mapping.fd)
     return memoryview(mapping)
 
 
+def _stamp(fd: int) -> tuple[int, int]:
+    status = os.fstat(fd)
+    return status.st_size, status.st_mtime_ns
+
+
 def has_changed(data: memoryview) -> bool:
-    return isinstance(data.obj, _Mapping) and os.fstat(data.obj.fd).st_mtime_ns != data.obj.written
+    return isinstance(data.obj, _Mapping) and _stamp(data.obj.fd) != data.obj.written
+
+
+def unchanged(data: memoryview) -> memoryview:
+    """For one that is about to be read: a part of a file that is gone would end the process."""
+    if has_changed(data):
+        raise FormatError(_WRITTEN_OVER)
+    return data
 
 
 def require_kind(data: memoryview, *kinds: str) -> str:
@@ -54,15 +70,6 @@ def require_kind(data: memoryview, *kinds: str) -> str:
         found = identify.in_place_of_weights(bytes(data[:256])) or found if len(data) >= 8 else found
         raise FormatError(f"it is not a {' or '.join(kinds)} file: {found}")
     return kind
-
-
-@contextlib.contextmanager
-def naming(label: str) -> Iterator[None]:
-    """Puts the file's name before the message of an error that is about the file."""
-    try:
-        yield
-    except (FormatError, UnsupportedError) as error:
-        raise type(error)(f"cannot read {label}: {error}") from None
 
 
 def address_of(data: Data | mmap.mmap) -> int:
@@ -91,8 +98,8 @@ def pieces(data: memoryview) -> Iterator[bytes]:
     for start in range(0, data.nbytes, _PIECE):
         size = min(_PIECE, data.nbytes - start)
         piece = os.pread(place.fd, size, place.offset + start) if place else bytes(data[start : start + size])
-        if len(piece) != size:
-            raise FormatError("a file was truncated while it was open")
+        if len(piece) != size or has_changed(data):
+            raise FormatError(_WRITTEN_OVER)
         yield piece
 
 

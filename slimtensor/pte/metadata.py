@@ -140,7 +140,7 @@ def _named_data_info(key: str, entry: DataEntry) -> NamedDataInfo:
 
 def describe(source: files.Source) -> FileInfo:
     """What a .pte, .ptd or .bpte holds."""
-    with mapping.naming(files.label_of(source)):
+    with files.naming("read", files.label_of(source)):
         data = mapping.view_of(source)
         kind = mapping.require_kind(data, ".pte", ".ptd", ".bpte")
         cases: dict[str, int] = {}

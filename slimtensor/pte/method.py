@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import queue
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +21,9 @@ from slimtensor.pte.named_data import NamedDataMap
 from slimtensor.pte.program import PTEFile
 from slimtensor.pte.references import calls_of
 from slimtensor.tensor import Tensor, asarray
+
+# By id, the methods and the tensors of state that a call left when it failed between two steps.
+_DAMAGED: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 
 
 class Step(NamedTuple):
@@ -68,6 +72,8 @@ class Plan:
             inputs[:] = [own._replace(name=rule.name) for own, rule in zip(inputs, self.manifest.inputs, strict=True)]
 
     def around(self, runners: Sequence[Runner], instances: int) -> "Method":
+        rules = zip(self._input_rules(), self.manifest.inputs, strict=True)  # with the bounds that the load was given
+        self.manifest.inputs[:] = [rule._replace(name=before.name) for rule, before in rules]
         with self.setting.naming():
             method = Method(self, runners, instances)
         # The method outlives the load, and must not keep its file open, or the weights of other methods.
@@ -166,6 +172,7 @@ class Method:
                 self._initial[index] = None if initial is None else initial.clone()
                 if key := state_key(value):
                     first.kept[index] = plan.shared.setdefault((key, slot.info.device), first.kept[index])
+        self._stateful = [any(is_state for _, is_state in runner.weights) for runner in runners]
         self._open(runners, first)
 
     def _open(self, runners: Sequence[Runner], first: Frame) -> None:
@@ -210,10 +217,17 @@ class Method:
             if frame is None:
                 raise RunError(f"{self._name} is closed")
             with gate.calling():
+                self._require_whole()
                 values = dict(zip(self._plan.inputs, self._checked(inputs), strict=True)) | frame.kept
-                for step in self._plan.steps:
-                    results = self._execute(step, [values[index] for index in step.reads], frame)
-                    values.update(zip(step.writes, results, strict=True))
+                changed = False
+                try:
+                    for step in self._plan.steps:
+                        results = self._execute(step, [values[index] for index in step.reads], frame)
+                        values.update(zip(step.writes, results, strict=True))
+                        changed = changed or self._changes_state(step)
+                except BaseException:
+                    _DAMAGED.update((id(each), each) for each in self._state_holders() if changed)
+                    raise
                 return [self._result(index, values) for index in self._plan.outputs]
         finally:
             self._idle.put(frame)
@@ -250,8 +264,21 @@ class Method:
         if not self._unclosed:
             raise RunError(f"{self._name} is closed")
 
+    def _changes_state(self, step: Step) -> bool:
+        if step.kind == "delegate":
+            return self._stateful[step.library]
+        return step.kind == "assign" and step.reads[1] in self._initial
+
+    def _state_holders(self) -> list[object]:
+        return [self, *(self._kept[index] for index in self._initial)]
+
+    def _require_whole(self) -> None:
+        if _DAMAGED and any(id(each) in _DAMAGED for each in self._state_holders()):
+            raise RunError(f"{self._name}: a call failed midway, and has changed its state in part; reset it")
+
     def cloned(self, runners: Sequence[Runner], copies: dict[int, Tensor]) -> "Method":
         self._require_open()
+        self._require_whole()
         first = Frame(self._plan.plan, self._plan.setting)
         first.kept.update(self._kept)
         for index in self._initial:
@@ -273,6 +300,8 @@ class Method:
             raise RunError(f"{self._name}: the file that holds its first state has changed; load it again")
         for index, initial in self._initial.items():
             self._kept[index].copy_(False if initial is None else initial)
+        for each in self._state_holders():
+            _DAMAGED.pop(id(each), None)
 
     def close(self) -> None:
         try:

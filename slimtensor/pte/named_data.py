@@ -29,7 +29,7 @@ class _Item:
     def copy_on(self, device: str) -> Tensor:
         """With no lock, which a fork could leave held: of two threads' copies, both get the first."""
         if device not in self._copies:
-            self._copies.setdefault(device, copy_to(self.data, device))
+            self._copies.setdefault(device, copy_to(mapping.unchanged(self.data), device))
         return self._copies[device]
 
 
@@ -114,7 +114,7 @@ class NamedDataMap:
 
     def file_data(self, key: str) -> memoryview:
         """The bytes as the file has them, also from a moved map."""
-        return self._item(key).data
+        return mapping.unchanged(self._item(key).data)
 
     def storage(self, key: str, device: str) -> Tensor:
         """The writable copy of a key's bytes on a device, which all users of this map share."""
@@ -151,7 +151,7 @@ def _items_of(source: files.Source | PTEFile | PTDFile) -> Iterator[tuple[str, _
         label, file = "the program" if isinstance(source, PTEFile) else "a PTDFile", source
     else:
         label = files.label_of(source)
-        with mapping.naming(label):
+        with files.naming("read", label):
             data = mapping.view_of(source)
             kind = mapping.require_kind(data, ".ptd", ".pte", ".bpte")
             file = read_ptd(data) if kind == ".ptd" else read_program(data)

@@ -79,7 +79,7 @@ class Program(Models):
     def __init__(self, source: files.Source | PTEFile, weights: object = None, device: object = None) -> None:
         super().__init__()
         self.label = "the program" if isinstance(source, PTEFile) else files.label_of(source)
-        with mapping.naming(self.label):
+        with files.naming("read", self.label):
             if isinstance(source, PTEFile):
                 source.check()
             self.file = source if isinstance(source, PTEFile) else read_program(mapping.view_of(source))

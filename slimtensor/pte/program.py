@@ -101,7 +101,7 @@ def read_pte(data: memoryview) -> PTEFile:
 
 def deserialize_pte_binary(data: files.Source) -> PTEFile:
     """Read bytes or map a path. Nothing in the file is run."""
-    with mapping.naming(files.label_of(data)):
+    with files.naming("read", files.label_of(data)):
         return read_pte(mapping.view_of(data))
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from slimtensor._core import files
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.pte import flatbuffer, mapping
-from slimtensor.pte.flatbuffer import I32, U8, U32, Data, Root, Table
+from slimtensor.pte.flatbuffer import I32, U8, U32, Root, Table
+from slimtensor.pte.mapping import Data
 from slimtensor.pte.schema import DataSegment, ScalarType
 from slimtensor.pte.segments import SegmentReader, SegmentWriter, Serialized, read_header
 
@@ -99,7 +100,7 @@ def read_ptd(data: memoryview) -> PTDFile:
 
 def deserialize_ptd_binary(data: files.Source) -> PTDFile:
     """Read bytes or map a path. The entries are views of it."""
-    with mapping.naming(files.label_of(data)):
+    with files.naming("read", files.label_of(data)):
         return read_ptd(mapping.view_of(data))
 
 

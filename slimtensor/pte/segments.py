@@ -1,18 +1,17 @@
 """What .pte and .ptd files share: a flatbuffer, a header inside it at byte 8, and aligned segments after it."""
 
-import contextlib
 import math
 import os
-import stat
 import struct
 from collections.abc import Sequence
 from typing import BinaryIO
 
 from slimtensor._core import files
-from slimtensor._core.staging import staging
+from slimtensor._core.staging import replacing
 from slimtensor.errors import FormatError, InputError
 from slimtensor.pte import mapping
-from slimtensor.pte.flatbuffer import Data, Root
+from slimtensor.pte.flatbuffer import Root
+from slimtensor.pte.mapping import Data
 from slimtensor.pte.schema import DataSegment
 
 
@@ -48,7 +47,7 @@ class Serialized(files.InMemory):
         return self._size
 
     def __bytes__(self) -> bytes:
-        return b"".join(bytes(part) if isinstance(part, int) else part for part in self._parts)
+        return b"".join(bytes(part) if isinstance(part, int) else mapping.unchanged(part) for part in self._parts)
 
     def write_to(self, file: BinaryIO) -> None:
         """Write its bytes to an open file."""
@@ -65,17 +64,12 @@ class Serialized(files.InMemory):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Replaces the file in one step: a reader sees the old or the new, and a failure leaves the old."""
-        target = os.path.realpath(path)
-        if os.path.exists(target) and not os.path.isfile(target):
+        if os.path.exists(path) and not os.path.isfile(path):
             raise InputError(f"{os.fsdecode(path)} is not a regular file; use write_to() for a pipe or device")
         try:
-            with staging(os.path.dirname(target)) as partial, open(partial, "xb") as file:
-                with contextlib.suppress(FileNotFoundError):
-                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+            with replacing(os.fsdecode(path)) as file:
                 self._write(file, sparse=True)
                 file.truncate(self._size)
-                os.fsync(file.fileno())
-                os.replace(partial, target)
         except OSError as error:
             error.filename = error.filename and os.fsdecode(path)
             raise

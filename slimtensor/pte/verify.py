@@ -11,8 +11,7 @@ from slimtensor._core.comparing import Comparison, ErrorStats
 from slimtensor._core.dtypes import Array
 from slimtensor._runner.options import Options
 from slimtensor.errors import FormatError, InputError
-from slimtensor.loading import make_models
-from slimtensor.model import Model
+from slimtensor.model import Model, make_models
 from slimtensor.pte import bundle, mapping
 from slimtensor.pte.metadata import SCALARS, scalar_of
 from slimtensor.pte.parts import Program

@@ -23,7 +23,7 @@ from support.installation import ROOT
 import slimtensor as st
 from slimtensor._cli import arrays
 from slimtensor._cli.bench import REST
-from slimtensor._cli.running import inputs_for
+from slimtensor._cli.running import arrays_for
 from slimtensor._core import profiling
 
 
@@ -120,7 +120,7 @@ def test_names_decide_the_order_of_arrays():
     named = arrays.read("named.safetensors")
     for names, expected in (["mask", "ids"], [0, 1]), ([None, "mask"], [1, 0]):
         model = types.SimpleNamespace(inputs=[types.SimpleNamespace(name=name) for name in names])
-        assert np.ravel(inputs_for(model, [named])).tolist() == expected
+        assert np.ravel(arrays_for(model.inputs, [named])).tolist() == expected
     with pytest.raises(st.InputError, match="keeps no order among its arrays ids, mask"):
         named.in_order()
     arrays.write("out", {"x": np.array([1.5], ml_dtypes.bfloat16)})

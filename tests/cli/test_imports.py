@@ -23,8 +23,17 @@ def imported_by(path):
                 yield f"{node.module}.{alias.name}" if f"{node.module}.{alias.name}" in MODULES else node.module
 
 
+def with_parents(name):
+    return {name.rsplit(".", count)[0] for count in range(name.count(".") + 1)}
+
+
 def test_there_is_no_cycle():
-    graph = {name: set(imported_by(path)) & MODULES.keys() - {name} for name, path in MODULES.items()}
+    """Importing a module runs the packages that it is in, but for those that the importer is in too."""
+    graph = {
+        name: {each for module in imported_by(path) for each in {module} | with_parents(module) - with_parents(name)}
+        for name, path in MODULES.items()
+    }
+    graph = {name: modules & MODULES.keys() - {name} for name, modules in graph.items()}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES) > 80
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support.cases import assert_close, kernels, packaging
+from support.cases import assert_close, cuda_graphs, kernels, packaging
 from support.gpu import needs_cuda
 from support.helpers import run_python
 
@@ -121,6 +121,49 @@ def test_a_dependency_is_found_beside_a_library(tmp_path):
     options = f"-L{tmp_path}/libs", "-lplain", "-linner", "-Wl,-rpath,$ORIGIN/libs"
     st.load_library(compile_library(tmp_path, "outer.so", source, *options))
     assert st.call_op("beside::f") == 12
+
+
+BORROWING = """#include <torch/csrc/stable/library.h>
+    #include <cstdio>
+    using torch::stable::Tensor;
+    Tensor same(Tensor x) { return x; }
+    Tensor cached(Tensor x) { static auto* kept = new Tensor(x); return *kept; }
+    void tally(Tensor) { puts("called"); fflush(stdout); }
+    STABLE_TORCH_LIBRARY(tests, m) {
+      m.def("same(Tensor x) -> Tensor").def("cached(Tensor x) -> Tensor").def("tally(Tensor(a!) x) -> ()");
+    }
+    STABLE_TORCH_LIBRARY_IMPL(tests, CompositeExplicitAutograd, m) {
+      m.impl("same", TORCH_BOX(&same)).impl("cached", TORCH_BOX(&cached)).impl("tally", TORCH_BOX(&tally));
+    }
+"""
+
+
+def test_generated_code_never_writes_over_the_memory_that_a_kernel_returns(tmp_path):
+    code = """
+        st.load_library(sys.argv[1])
+        model, x = st.load(sys.argv[2]), np.arange(64, dtype="f")
+        weight = model.weights["w"]
+        for _ in range(2):
+            np.testing.assert_allclose(model(x), [np.arange(64) * 2 + 1, weight * 3, weight * 5 + 5], 1e-6)
+            assert (x == np.arange(64)).all() and (model.weights["w"] == weight).all()
+    """
+    run_python(code, compile_library(tmp_path, "borrowing.so", BORROWING), kernels.borrowing.path)
+
+
+@needs_cuda
+@pytest.mark.parametrize("listed", [False, True])
+def test_an_operator_is_replayed_only_if_its_library_says_that_it_may_be(listed, tmp_path):
+    source = BORROWING + 'extern "C" const char* const slim_device_only_operators[] = {"tests::tally", 0};' * listed
+    code = """
+        import warnings
+        warnings.showwarning = lambda message, *_: print("slim_device_only_operators" in str(message), flush=True)
+        st.load_library(sys.argv[1])
+        model = st.load(sys.argv[2], cuda_graphs=True)
+        for _ in range(4):
+            model(np.ones(4, "f"))
+    """
+    printed = run_python(code, compile_library(tmp_path, "tally.so", source), cuda_graphs.calling_python.path).split()
+    assert (printed.count("called"), printed.count("True")) == ((2, 0) if listed else (4, 1))
 
 
 def test_a_model_calls_kernels_and_python_in_turn(library, tmp_path):

@@ -1,4 +1,4 @@
-"""Every operator that takes a number gives what libtorch gives, and none wraps where libtorch sees an overflow."""
+"""Every operator that takes a number gives what libtorch gives, and refuses what libtorch refuses."""
 
 import itertools
 import warnings
@@ -53,31 +53,41 @@ def tensors(dtype):
     return values.to(dtype), values[1].to(dtype)
 
 
+def libtorch(call):
+    _, args, kwargs = split(call)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return aten(call[0])(*args, **kwargs)
+    except RuntimeError as error:
+        return error
+
+
 def differences(name, device, dtypes):
     for dtype, number in itertools.product(dtypes, NUMBERS):
         for x in tensors(dtype):
             call = (name, *CALLS[name](x, number))
-            _, args, kwargs = split((name, *CALLS[name](x, number)))
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    expected = aten(name)(*args, **kwargs)
-            except RuntimeError as error:
-                expected = error
+            expected = libtorch(call)
             try:
                 got = ours(call, device)
             except st.SlimTensorError as error:
                 got = error
+            if "not implemented for" in str(expected) and not isinstance(got, Exception):  # but it is for a wider dtype
+                wide = x.to(torch.complex128 if got.is_complex() else torch.int64)
+                expected = libtorch((name, *CALLS[name](wide, number))).to(got.dtype)
+            if "must not be a floating point" in str(expected) and not isinstance(got, Exception) and number % 1 == 0:
+                expected = libtorch((name, *CALLS[name](x, min(int(number), 2**62))))  # a shim passes any as a double
             if isinstance(expected, Exception):
-                if "overflow" in str(expected) and not isinstance(got, Exception) and got.isfinite().all():
+                if not isinstance(got, Exception):
                     yield f"{x!r}, {number}: {got}, where libtorch says {expected}"
                 continue
-            if expected.is_complex() and not expected.abs().lt(1e30).all():  # what overflow leaves in each part varies
+            if (
+                expected.is_complex() and not expected.cdouble().abs().lt(1e30).all()
+            ):  # what overflow leaves in each part varies
                 continue
             try:
-                loose = (
-                    {"rtol": 1e-5, "atol": 1e-5} if expected.is_complex() else {}
-                )  # libtorch's powers are that far off
+                wide = expected.is_complex() and expected.itemsize > 4  # libtorch's powers are then that far off
+                loose = {"rtol": 1e-5, "atol": 1e-5} if wide else {}
                 torch.testing.assert_close(got, expected, equal_nan=True, **loose)
             except (AssertionError, TypeError):
                 yield f"{x!r}, {number}: {got}, expected {expected}".replace("\n", "")

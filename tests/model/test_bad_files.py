@@ -189,7 +189,6 @@ def read_all(path):
     with Package(path) as package:
         parts = package.parts(package.choose(None))
         parts.manifest.text(), [str(rule.spec()) for rule in parts.manifest.inputs]
-        parts.weights()
         if parts.separate:
             parts.separate.take("cpu", {})
 

@@ -46,8 +46,9 @@ def test_nesting_is_that_of_the_module():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda a, k: (a[:2], k), r"takes 3 positional arguments and the keywords \['scale', 'extra'\]"),
-        (lambda a, k: (a, {"scale": k["scale"]}), r"got 3 and \['scale'\]"),
+        (lambda a, k: (a[:2], k), r"takes \(_, _, _, \*, scale, extra\).*; argument 2 is missing"),
+        (lambda a, k: (a, {"scale": k["scale"]}), "argument 'extra' is missing"),
+        (lambda a, k: (a, {**k, "other": 1}), "got 3 by position, scale=, extra=, other=$"),
         (lambda a, k: ((*a[:2], a[2][:1]), k), r"args of nested.pt2\[2\]: expected a tuple of 2, got 1"),
         (lambda a, k: (a, {**k, "extra": {"a": a[1]}}), r"\['extra'\]: expected the keys \['b', 'a'\], got \['a'\]"),
         (lambda a, k: (a, {**k, "extra": {**k["extra"], "c": 1}}), r"expected the keys \['b', 'a'\]"),

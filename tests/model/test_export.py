@@ -12,6 +12,7 @@ import torch
 from support.cases import assert_close, recorded, to_numpy
 from support.helpers import rezip, run_python
 from torch.export import Dim
+from torch.utils import _pytree as pytree
 
 import slimtensor as st
 from slimtensor.abi import check, ffi, lib
@@ -130,7 +131,7 @@ def test_it_is_portable_and_libtorch_loads_it(cli):
 @pytest.mark.parametrize(
     ("edit", "error", "message"),
     [
-        (lambda fields: {**fields, "version": 2}, st.UnsupportedError, "needs a newer slimtensor"),
+        (lambda fields: {**fields, "version": 3}, st.UnsupportedError, "needs a newer slimtensor"),
         (
             lambda fields: {**fields, "libraries": dict.fromkeys(fields["libraries"], 3)},
             st.FormatError,
@@ -146,15 +147,74 @@ def test_a_record_that_is_not_understood_is_refused(edit, error, message, tmp_pa
         st.load(path)
 
 
-def test_the_first_version_of_the_record_has_these_fields():
+def test_the_second_version_of_the_record_has_these_fields():
     with zipfile.ZipFile(recorded.everything.path) as archive:
-        fields = json.loads(archive.read("everything/extra/slimtensor.json"))
+        fields = json.loads(archive.read("archive/extra/slimtensor.json"))
     (record,) = fields["libraries"].values()
-    assert (fields["version"], sorted(record), record["state"]) == (
-        1,
-        ["call", "manifest", "state", "symbols"],
-        ["count"],
+    assert (fields["version"], list(record)) == (2, ["manifest", "call", "weights", "holds_weights", "multiplied"])
+    assert ["count", "count", "float32", [16], [1], True, False] in record["weights"]
+
+
+@pytest.mark.parametrize("case", [recorded.fused, recorded.awkward, recorded.int4], ids=lambda case: case.__name__)
+def test_a_package_needs_none_of_its_source(case, cli, tmp_path):
+    bare, arrays = rezip(case.path, tmp_path / case.path.name, ".cpp", lambda _: None), case().arrays()
+    assert cli.json("inspect", bare)["models"] == cli.json("inspect", case.path)["models"]
+    options = ["--precision", "int8"] * (case is recorded.fused)
+    cli("unpack", bare, tmp_path / "bare", *options), cli("unpack", case.path, tmp_path / "whole", *options)
+    assert (tmp_path / "bare/manifest.txt").read_text() == (tmp_path / "whole/manifest.txt").read_text()
+    with st.load(bare) as model:
+        assert_close(model.run(arrays)[0], pytree.tree_leaves(case().eager(*arrays))[0], 3e-2)
+
+
+def test_programs_that_share_state_need_neither_their_source_nor_its_readers(tmp_path):
+    bare, cases = (
+        rezip(recorded.writer_and_reader.path, tmp_path / "m.pt2", ".cpp", lambda _: None),
+        recorded.writer_and_reader(),
     )
+    code = """
+        models, x = st.load_all(sys.argv[1]), np.ones((4, 64), "f")
+        print(models["write"](x), models["read"](x).sum(), sum("_formats.stock" in name for name in sys.modules))
+    """
+    x = np.ones((4, 64), np.float32)
+    expected = [float(cases["write"].eager(x)), cases["read"].eager(x).sum(), 0]
+    assert list(map(float, run_python(code, bare).split())) == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_layout_of_a_python_operators_result_is_recorded_where_the_code_asserts_none(request):
+    for name, function in {
+        "mix": lambda parts, _, rows, scale, how: sum(parts) * scale + rows,
+        "bump": np.ndarray.__iadd__,
+    }.items():
+        st.register_op(f"tests::{name}", function)
+        request.addfinalizer(lambda name=name: st.register_op(f"tests::{name}", None))
+    example = recorded.unasserted()
+    with st.load(recorded.unasserted.path) as model:
+        assert_close(model(*example.arrays()), example.eager(*example.arrays()))
+
+
+def test_a_draw_of_a_dynamic_size_and_a_missing_argument():
+    with st.load(recorded.pictures.path) as model:
+        drawn = model(*recorded.pictures().arrays()[:2], np.zeros((1, 4, 40, 24), np.float32))["drawn"]
+        assert (drawn.shape, abs(drawn.std() - 1) < 0.1) == ((1, 4, 40, 24), True)
+    with st.load(recorded.everything.path) as model, pytest.raises(st.InputError, match="argument 'total' is missing"):
+        model(**dict(zip(["batch", *NAMES[2:-1]], arguments()[1:-1], strict=True)), mode="fast")
+
+
+def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
+    """A limit on the size of files stands for the disk, and a large file for what the compiler made."""
+    (tmp_path / "made.so").write_bytes(bytes(100_000))
+    code = """
+        import resource, torch
+        from slimtensor._export import compiling, writing
+        writing.compile_program = lambda *_: compiling.Compiled([sys.argv[1] + "/made.so"], None, False, {})
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, -1))
+        try:
+            st.export(torch.nn.ReLU(), (torch.ones(2),), sys.argv[1] + "/m.pt2", check=False)
+        except OSError as error:
+            print(error)
+    """
+    assert run_python(code, tmp_path) == f"[Errno 27] File too large: '{tmp_path}/m.pt2'"
+    assert os.listdir(tmp_path) == ["made.so"]
 
 
 def test_a_model_that_is_compiled_wrongly_for_one_row_is_not_written(tmp_path):

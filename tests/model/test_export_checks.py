@@ -1,9 +1,11 @@
 """export() refuses what is wrong, and only that."""
 
 import collections
+import enum
 import os
 import types
 
+import numpy as np
 import pytest
 import torch
 from support.cases import Fn, assert_close, recorded, to_numpy
@@ -11,10 +13,10 @@ from torch import nn
 from torch.export import Dim
 
 import slimtensor as st
-from slimtensor._export.chance import calls_in, draws
 from slimtensor._export.comparing import Comparison
 from slimtensor._export.eager import Eager
 from slimtensor._export.example import Example
+from slimtensor._export.randomness import calls_in, draws
 
 torch.manual_seed(0)
 X = torch.randn(6, 50)
@@ -37,6 +39,12 @@ def levels(x):
     return (x * 40).round()
 
 
+def as_bytes(x):
+    return (x.abs() * 64).to(torch.uint8)
+
+
+TIED = X.index_put((torch.tensor(0), torch.arange(2)), torch.tensor(9.0))
+EDGES = X.where(X < 2, (X * 64).round() / 64)  # a few are just where a byte changes
 WRONG = {
     "beside masks": (lambda x: [x.masked_fill(HIDDEN, -1e9)], lambda x: [(x + 0.1).masked_fill(HIDDEN, -1e9)], X),
     "on zeros": (lambda x: [x * 2], lambda x: [x * 3], X * 0),
@@ -45,12 +53,28 @@ WRONG = {
     "beside a sample": (lambda x: [torch.rand_like(x), x * 2], lambda x: [x, x * 3], X),
     "in indices with no tie": (lambda x: x.topk(3), lambda x: [x.topk(3)[0], x.topk(4)[1][:, 1:]], X),
     "in eigenvalues": (lambda x: torch.linalg.eigh(x @ x.T), lambda x: torch.linalg.eigh(x @ x.T * 2), X),
+    "beside a tie": (lambda x: [x.topk(5)[1]], lambda x: [(-x).topk(5)[1]], TIED),
+    "in a row with no tie": (lambda x: [x.argmax(1)], lambda x: [x.argmax(1) + (torch.arange(6) == 3)], TIED),
+    "beside what a tie selects": (lambda x: [X[0][x.argmax(1)]], lambda x: [X[0][x.argmax(1)] + 0.1], TIED),
+    "where a tie changes the shape": (lambda x: [x[1, : 5 + x[0].argmax()]], lambda x: [-x[1, :5]], TIED),
+    "by one in each byte": (lambda x: [as_bytes(x)], lambda x: [as_bytes(x) + 1], X),
+    "in what was whole before its cast": (lambda x: [x.round().long()], lambda x: [x.round().long() - 1], X),
+    "far, in a byte that may be off by one": (
+        lambda x: [as_bytes(x)],
+        lambda x: [as_bytes(x) + 9 * (x == x.max())],
+        EDGES,
+    ),
     "in tiny values": (lambda x: [x * 1e-4], lambda x: [x * 2e-4], X),
 }
 RIGHT = {
     "a rare sample": (lambda x: [torch.empty_like(x).bernoulli_(1e-9) + 1], lambda x: [x * 0 + 2], X),
     "ties": (lambda x: (x * 0).topk(5), lambda x: [x[:, :5] * 0, torch.arange(45, 50).expand(6, 5)], X),
     "signs": (lambda x: [torch.linalg.eigh(x @ x.T)[1]], lambda x: [-torch.linalg.eigh(x @ x.T)[1]], X),
+    "a tie that changes the shape": (lambda x: [x[1, : 5 + x[0].argmax()]], lambda x: [x[1, :6]], TIED),
+    "three that tie": (lambda x: [x.sort()[1]], lambda x: [(x + 1e-5 * X.roll(1)).sort()[1]], X.round()),
+    "bytes": (lambda x: [as_bytes(x)], lambda x: [as_bytes(x + 1e-6 * X.sign())], EDGES),
+    "bytes from bytes": (lambda x: [as_bytes(EDGES * x)], lambda x: [as_bytes(EDGES * x - 1e-6)], X.byte() * 0 + 1),
+    "a threshold": (lambda x: [x > 0.5], lambda x: [x + 1e-6 > 0.5], X.where(X < 2, 0.4999999)),
     "rounding": (lambda x: [levels(x) % 2], lambda x: [levels(x * (1 + 3e-7)) % 2], (levels(X) + 0.5) / 40),
 }
 
@@ -63,6 +87,24 @@ def test_a_package_that_is_wrong(name):
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_package_that_is_right(name):
     assert problem(*RIGHT[name]) is None
+
+
+def test_a_package_that_writes_over_a_weight():
+    weights = {"w": np.ones(3)}
+    model = types.SimpleNamespace(run=lambda x: weights["w"].fill(0) or x, reset=lambda: None, weights=weights)
+    comparison = Comparison({"m": model}, {"m": Eager(Fn(lambda s, x: [x]), Example((X,), {}))})
+    comparison.check_weights()
+    comparison.check_examples()
+    with pytest.raises(st.RunError, match=r"writes over its weights \['w'\]"):
+        comparison.check_weights()
+
+
+def test_a_package_that_is_wrong_only_above_the_examples_size(tmp_path):
+    def forward(s, x):
+        return x * (torch.arange(x.shape[0]) < 40) if torch.compiler.is_exporting() else x * 1
+
+    with pytest.raises(st.RunError, match=r"wrong with the sizes \{'n': 64\}"):
+        st.export(Fn(forward), (torch.randn(4),), tmp_path / "m.pt2", dynamic_shapes=(({0: Dim("n")},),))
 
 
 def test_an_awkward_model_exports_and_keeps_the_least_sizes_that_were_asked_for():
@@ -101,6 +143,7 @@ class Scaling(nn.Module):
         (nn.BatchNorm1d(50), (X,), {}, r"eval\(\)"),
         (Scaling(), (X,), {}, r"eval\(\)"),
         (Fn(lambda s, x, n: x[:n]), (X, 3), {"dynamic_shapes": ((None, Dim.DYNAMIC),)}, "0-d tensor"),
+        (Fn(lambda s, x, way: x * way.value), (X, enum.Enum("Way", "up down").down), {}, "cannot record its value"),
         (Fn(lambda s, batch: batch["x"]), (collections.UserDict(x=X),), {}, r"kwargs=dict\(batch\)"),
         (Fn(lambda s, x: (x, types.SimpleNamespace(keys=x))), (X,), {}, "returns a SimpleNamespace.*use_cache=False"),
     ],

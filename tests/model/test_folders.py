@@ -1,5 +1,7 @@
 """Unpacked folders, and models as pickles."""
 
+import collections
+import contextlib
 import os
 import pickle
 import random
@@ -134,7 +136,7 @@ def test_a_failure_leaves_nothing(cli, tmp_path, monkeypatch, failure):
 @pytest.mark.parametrize(
     ("name", "edit", "error", "message"),
     [
-        ("manifest.txt", lambda data: data.replace(b" 3\n", b" 4\nnew line\n", 1), st.UnsupportedError, "newer slimt"),
+        ("manifest.txt", lambda data: data.replace(b" 4\n", b" 5\nnew line\n", 1), st.UnsupportedError, "newer slimt"),
         ("manifest.txt", lambda data: data[: data.rindex(b"\ndim") + 1], st.FormatError, "truncated"),
         ("manifest.txt", lambda data: data.replace(b" model.so", b" ../model.so"), st.FormatError, "not the name"),
         ("manifest.txt", lambda data: data.replace(b"tensor 0 ", b"tensor 640000 "), st.FormatError, "the weight '"),
@@ -153,18 +155,23 @@ def test_damage_is_named(unpack, load, name, edit, error, message):
 
 
 @pytest.mark.parametrize("name", ["manifest.txt", "call.json"])
-def test_changed_bytes_give_a_model_or_an_error(unpack, name):
-    path, draw, refused = unpack(packaging.pickled.path) / name, random.Random(0), 0
-    original = path.read_bytes()
+def test_changed_bytes_give_the_right_result_or_an_error(unpack, name):
+    """Each that loads is run."""
+    path, draw, outcomes = unpack(packaging.pickled.path) / name, random.Random(0), collections.Counter()
+    original, arrays = path.read_bytes(), packaging.pickled().arrays()
+    expected = packaging.pickled().eager(*arrays)
     for _ in range(150 * FUZZ_SCALE):
         at = draw.randrange(len(original))
         path.write_bytes(original[:at] + draw.choice([b"", b" ", b"\n", b"-", b"9" * 20, b"\xff"]) + original[at + 1 :])
-        for load in st.load, open_from_c:
-            try:
-                load(path.parent)
-            except st.SlimTensorError:
-                refused += 1
-    assert refused > 50
+        with contextlib.suppress(st.SlimTensorError):
+            open_from_c(path.parent)
+        try:
+            with st.load(path.parent) as model:
+                assert_close(model.run(arrays), [expected], 1e-3)
+            outcomes["right"] += 1
+        except st.SlimTensorError:
+            outcomes["refused"] += 1
+    assert (outcomes["right"] > 0, outcomes["refused"] > 50) == (True, True)
 
 
 def test_c_is_told_each_inputs_dtype_and_sizes(unpack):
@@ -183,9 +190,10 @@ def test_c_is_told_each_inputs_dtype_and_sizes(unpack):
 
 
 def test_a_manifest_of_the_first_version_is_read():
+    """It does not say how many threads its kernels have room for, so they get the number that all have room for."""
     text = "slimtensor-manifest 1\nname a b\ndevice cpu\noutputs 1\nsymbol n 0 @0.0,2,/\ninput int8 cpu any\n"
     text += "dim 2*n 2 8 2,$0,* 1\nweight written w\n"
-    assert Manifest.read(text).text() == text.replace("manifest 1", "manifest 3")
+    assert Manifest.read(text).text() == text.replace("manifest 1", "manifest 4") + "team 2 \n"
 
 
 def test_a_pickle_is_a_reference(unpack, tmp_path, monkeypatch):

@@ -8,8 +8,11 @@ import pytest
 import safetensors.torch
 import torch
 from support.cases import assert_close, basic, packaging, recorded, stock
+from torch.utils import _pytree as pytree
 
 import slimtensor as st
+from slimtensor._runner.options import Options, Sources
+from slimtensor.abi import check, ffi, lib
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -135,6 +138,49 @@ def test_a_precision_reaches_convolutions_and_each_image_has_its_own_scale():
 def test_a_precision_that_would_do_nothing_is_refused(options, message):
     with pytest.raises(st.InputError, match=message):
         st.load(recorded.fused.path, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (Options(precision="int8", keep_float=("wieght",)), "matches 'wieght'"),
+        (Options(precision="int8", keep_float=("*",)), "int8 reaches no weight"),
+        (Options(bounds={"rows": (1, 2)}), "no dynamic size named 'rows'"),
+    ],
+)
+def test_c_is_refused_the_same(options, message, cli, tmp_path):
+    cli("unpack", recorded.fused.path, tmp_path)
+    (sources := Sources()).add(options, None, False, folder=sources.text(str(tmp_path)))
+    with pytest.raises(st.InputError, match=message):
+        check(lib.slim_model_create(sources.pointer(), ffi.new("SlimModel**")))
+
+
+def test_a_precision_is_said_to_reach_just_the_weights_that_it_changes(cli):
+    """The image comes channels-last and is pooled. One convolution has groups, and one weight is a left operand."""
+    arrays, weights = recorded.pictures().arrays(), dict(recorded.pictures().module.named_parameters())
+    with st.load(recorded.pictures.path) as model:
+        exact, changing = model(*arrays), []
+    for name in (name for name in weights if weights[name].dim() > 1):
+        try:
+            model = st.load(recorded.pictures.path, precision="int8", keep_float=list(weights.keys() - {name}))
+        except st.InputError:
+            continue
+        with model:
+            assert any(not np.array_equal(got, exact[key]) for key, got in model(*arrays).items() if key != "drawn")
+        changing.append(name)
+    assert {"body.0.weight", "head.weight", "boxes.weight"} <= set(changing)
+    assert f"int8 reaches {len(changing)} of its" in cli("inspect", recorded.pictures.path)
+
+
+def test_verify_goes_by_the_names_of_outputs(cli, tmp_path):
+    changes = cli.json("verify", recorded.pictures.path, "--precision", "int8")["changes"]
+    assert [change["name"] for change in changes if "kl_divergence" in change] == ["logits"]
+    example = recorded.everything()
+    np.savez(tmp_path / "in.npz", *pytree.tree_leaves(example.arrays()[1:]))
+    results = example.eager(*example.arrays(), mode="fast")
+    results |= dict(zip(("rows.0", "rows.1"), results.pop("rows"), strict=True))
+    np.savez(tmp_path / "out.npz", **dict(sorted(results.items())))
+    cli("verify", recorded.everything.path, tmp_path / "in.npz", "--expected", tmp_path / "out.npz", "--atol", "1e-3")
 
 
 def test_the_commands_say_what_a_precision_reaches_and_changes(cli, tmp_path):

@@ -53,7 +53,8 @@ def optimized(forward, x):
         (lambda s, x: s.conv(x) * (s.each * x.sum()), (["none"], False, True)),  # by an input
         (lambda s, x: s.each - s.conv(x), (["none"], False, True)),
         (lambda s, x: s.norm(s.gray(x[:, :1])), ([], False, False)),
-        (lambda s, x: s.conv(x).as_strided([4], [3]), ([], False, False)),
+        (lambda s, x: s.conv(x).as_strided([4], [3]), (["none"], False, True)),
+        (lambda s, x: s.norm(s.conv(x))[:, 1:].unfold(2, 2, 1).sum(4), (["none"], True, True)),
     ],
 )
 def test_convolutions_and_batch_norms(forward, expected):
@@ -66,13 +67,26 @@ def test_convolutions_and_batch_norms(forward, expected):
         (F.relu, "relu"), (F.silu, "swish"), (lambda y: y * y.sigmoid(), "swish"), (F.gelu, "gelu"), (F.tanh, "tanh"),
         (lambda y: F.gelu(y, approximate="tanh"), "gelu"), (F.hardswish, "hardswish"), (F.leaky_relu, "leaky_relu"),
         (lambda y: y.clamp(-0.25, 300), "hardtanh"), (lambda y: y * (1.702 * y).sigmoid(), None), (F.elu, None),
-        (lambda y: y.clamp(min=1e-4), None), (lambda y: (y.relu(), y), None),
+        (lambda y: y.clamp(min=1e-4), None), (lambda y: (y.relu(), y), None), (lambda y: y.clamp(min=1e-10), None),
+        (lambda y: F.leaky_relu(y, 1e-12), "leaky_relu"), (lambda y: y.clamp(1e-20, 6), "hardtanh"),
+        (lambda y: torch.where(y > 0, y, y * 0), None), (lambda y: F.threshold(y, 1e-12, 0), None),
     ],
 )  # fmt: skip
 def test_activations(activation, name):
     assert optimized(lambda s, x: activation(s.conv(x)), IMAGE)[0] == [name or "none"]
     assert optimized(lambda s, x: activation(s.linear(x)), ROWS)[0] == [name] * bool(name)
     assert optimized(lambda s, x: activation(s.line(x)), ROWS)[0] == [name] * bool(name)
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [lambda y: y.relu() + 1e-38, lambda y: y.sigmoid() + 1e-20, lambda y: F.gelu(y) - 1e-30,
+     lambda y: y.sigmoid().clamp(min=1e-25), lambda y: y.tanh().clamp(max=1 - 1e-6), lambda y: y.relu().nan_to_num()],
+)  # fmt: skip
+def test_the_least_change_to_an_activation_stays_after_it(activation):
+    (name,), _, has_more = optimized(lambda s, x: activation(s.conv(x)), IMAGE)
+    assert name != "none"
+    assert has_more
 
 
 def test_a_linear_layer_stays_where_generated_code_goes_on_with_its_activation():

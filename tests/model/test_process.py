@@ -1,8 +1,10 @@
 """Forks, threads, files that change, and limits."""
 
 import os
+import re
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +12,9 @@ from support.cases import assert_close, basic, recorded, stock
 from support.helpers import run_python
 
 import slimtensor as st
+from slimtensor._core import native, profiling
+from slimtensor._formats.pt2.package import Package
+from slimtensor._runner import checking
 
 X = np.ones((2, 1024), np.float32)
 
@@ -40,18 +45,25 @@ def test_a_child_is_not_left_a_lock_that_another_thread_held():
 
 def test_a_call_during_which_its_file_is_overwritten_is_right_or_an_error(tmp_path):
     code = """
-        import shutil, threading, time
-        x, outcomes = np.ones((2, 1024), np.float32), set()
+        import pathlib, shutil, threading, time
+        x, outcomes = np.ones((1, 1024), np.float32), set()
+        other = (np.frombuffer(open(sys.argv[1], "rb").read(), np.uint8) ^ 1).tobytes()
+
+        def outcome():
+            try:
+                return np.array_equal(model(x)[0], right)
+            except st.RunError as error:
+                return "overwritten" if "overwritten" in str(error) else str(error)
+
         for attempt in range(8):
-            model = st.load(shutil.copy(*sys.argv[1:]))
-            right, copying = model(x[:1])[0], threading.Timer(0.001 * attempt, shutil.copy, sys.argv[1:])
-            copying.start()
-            while copying.is_alive():
-                try:
-                    outcomes.add(np.array_equal(model(x[:1])[0], right))
-                except st.RunError as error:
-                    outcomes.add("overwritten" in str(error))
-        print(outcomes)
+            model = st.load(path := pathlib.Path(shutil.copy(*sys.argv[1:])))
+            right, writing = model(x)[0], threading.Timer(0.001 * attempt, path.write_bytes, [other])
+            outcomes.add(outcome())
+            writing.start()
+            while writing.is_alive():
+                outcomes.add(outcome())
+            assert outcome() == "overwritten"
+        print(outcomes - {"overwritten"})
     """
     assert run_python(code, stock.wide.path, tmp_path) == "{True}"
 
@@ -123,3 +135,83 @@ def test_an_output_that_cannot_be_written_leaves_the_old_file(name, tmp_path):
     """
     assert run_python(code, "run", basic.mlp.path, tmp_path / "x.npy", "-o", tmp_path / name) == "1"
     assert ((tmp_path / name).read_bytes(), sorted(os.listdir(tmp_path))) == (b"old", [name, "x.npy"])
+
+
+def test_an_integer_division_that_traps_is_an_error():
+    code = """
+        import faulthandler
+        model, least = st.load(sys.argv[1]), np.iinfo(np.int64).min
+        faulthandler.enable()
+        before = st.memory_stats()[:2]
+        for a, b in (7, np.arange(50) - 9), (least, -1), (-(2**31), -1), (7, 2**32), (7, -2):
+            given = np.ones((4, 16), "f"), [1, 2], np.full(50, a), np.broadcast_to(b, 50), np.ones((1, 16), "f")
+            try:
+                print(model(*given)[1][0])
+            except st.RunError as error:
+                print(error)
+            model.reset()
+            assert st.memory_stats()[:2] == before
+    """
+    *errors, quotient = run_python(code, recorded.fragile.path).splitlines()
+    assert (["divides an integer by zero" in error for error in errors], quotient) == ([True] * 4, "-3")
+
+
+@pytest.mark.parametrize("fault", ["ctypes.string_at(8)", "ctypes.CDLL(None).div(1, 0)"])
+def test_a_fault_that_is_not_the_models_goes_to_the_handler_before(fault):
+    code = f"""
+        import ctypes, faulthandler, os
+        faulthandler.enable(sys.stdout)
+        model = st.load(sys.argv[1])
+        model(np.ones((4, 16), "f"), [1, 2], np.ones(50, int), np.ones(50, int), np.ones((0, 16), "f"))
+        if not os.fork():
+            {fault}
+            os._exit(0)
+        print(os.WIFSIGNALED(os.wait()[1]))
+    """
+    printed = run_python(code, recorded.fragile.path)
+    assert (printed.count("Fatal Python error"), printed.endswith("True")) == (1, True)
+
+
+def test_an_empty_input_takes_few_addresses():
+    code = """
+        import resource
+        model, x = st.load(sys.argv[1]), np.ones((4, 16), "f")
+        call = lambda past: model(x, [1, 2], np.ones(50, int), np.ones(50, int), past)[-1].shape
+        call(x)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (16 << 20), -1))
+        print(call(x[:0]))
+    """
+    assert run_python(code, recorded.fragile.path) == "(4, 16)"
+
+
+@pytest.mark.parametrize("asking", ["weights", "describing", "imports", "profile"])
+def test_an_interrupt_inside_a_callback_reaches_the_caller(asking, monkeypatch):
+    def interrupt(pointer):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with st.load(basic.mlp.path) as model, Package(basic.mlp.path) as package:
+        parts, names = package.parts("model"), list(model.weights)
+
+        def profiled():
+            with profiling.profile():
+                model(*basic.mlp().arrays())
+
+        module, ask = {
+            "weights": (native, lambda: model.weights),
+            "describing": (native, lambda: st.load(recorded.fused.path)),
+            "imports": (checking, lambda: checking.check_library(parts)),
+            "profile": (profiling, profiled),
+        }[asking]
+        monkeypatch.setattr(module, "text_of", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            ask()
+        assert list(model.weights) == names
+
+
+def test_every_callback_keeps_what_it_raises():
+    sources = {path: path.read_text() for path in Path(st.__file__).parent.rglob("*.py")}
+    assert [path.name for path, text in sources.items() if re.search(r"def_extern|ffi\.callback", text)] == [
+        "native.py"
+    ]

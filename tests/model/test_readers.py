@@ -9,15 +9,16 @@ from torch.utils import _pytree as pytree
 
 import slimtensor as st
 from slimtensor._core.expressions import evaluate
-from slimtensor._formats.pt2.buffer_dtypes import dtypes_read
-from slimtensor._formats.pt2.cpp_expressions import parse_list
-from slimtensor._formats.pt2.fallbacks import read_fallbacks
-from slimtensor._formats.pt2.inputs import read_inputs
-from slimtensor._formats.pt2.kernels import find_teams
-from slimtensor._formats.pt2.products import find_products
-from slimtensor._formats.pt2.weights import WeightSpec, read_specs
-from slimtensor._formats.pt2.wrapper import Wrapper
-from slimtensor._formats.pt2.writes import find_writes
+from slimtensor._formats.pt2.weights import WeightSpec
+from slimtensor._formats.stock.buffer_dtypes import dtypes_read
+from slimtensor._formats.stock.cpp_expressions import parse_list
+from slimtensor._formats.stock.fallbacks import read_fallbacks
+from slimtensor._formats.stock.inputs import read_inputs
+from slimtensor._formats.stock.kernels import find_teams
+from slimtensor._formats.stock.products import find_products
+from slimtensor._formats.stock.weights import read_specs
+from slimtensor._formats.stock.wrapper import Wrapper
+from slimtensor._formats.stock.writes import find_writes
 from slimtensor._runner.manifest import Manifest
 
 RELEASES = range(9, 17)  # torch 2.9 to 2.16
@@ -116,10 +117,10 @@ def manifest_of(text):
 @every_release
 def test_the_call(release):
     wrapper = Wrapper(outline(release))
-    assert (wrapper.input_names, wrapper.outputs, wrapper.holds_weights()) == (INPUTS, 1, True)
+    assert (wrapper.input_names, wrapper.outputs, wrapper.holds_weights) == (INPUTS, 1, True)
     spec = wrapper.call_spec()
     assert (len(spec.args.children), spec.kwargs.keys, len(spec.positions)) == (4, ("total",), 4)
-    assert not Wrapper(outline(release).replace("true) {", "false) {")).holds_weights()
+    assert not Wrapper(outline(release).replace("true) {", "false) {")).holds_weights
 
 
 @every_release
@@ -146,7 +147,7 @@ def test_weights(release):
 
 @every_release
 def test_what_is_assumed_of_a_result(release):
-    found = read_fallbacks(Wrapper(outline(release)), None, {"s77": "s77"})
+    found = read_fallbacks(Wrapper(outline(release)), [], {"s77": "s77"}, {})
     assert found.shim_results == {"aoti_torch_cpu_sort_stable": [["buf6", "buf7"]]}
     layout = (["s77", 6], [6, 1]) if release >= 13 else (None, [])
     assert found.assumptions["buf6"] == (*layout, "float32")

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.cases import assert_close, basic, cuda, loader, packaging
+from support.cases import assert_close, basic, cuda, loader, packaging, recorded
 from support.cases import pte as programs
 from support.cases import pte_edits as edits
 from support.gpu import needs_cuda
@@ -18,6 +18,7 @@ import slimtensor as st
 from slimtensor import pte
 from slimtensor.abi import check, ffi, lib
 from slimtensor.pte import schema
+from slimtensor.pte.method import Method
 
 HALVES = "prefill", "decode"
 
@@ -112,6 +113,36 @@ def test_a_reset_returns_to_the_state_that_was_given_at_load():
         model(np.ones((2, 3), np.float32))
         model.reset()
         assert (model.weights["total"] == 1).all()
+
+
+@pytest.mark.parametrize("mend", ["reset", "update"])
+def test_state_that_a_failed_call_left_is_refused_until_it_is_mended(mend):
+    example = recorded.fragile()
+    x, ids, *rest = example.arrays()
+    with st.load(recorded.fragile.path) as model, model.clone() as other:
+        with pytest.raises(st.InputError):
+            model(x[:1], ids, *rest)  # which runs nothing
+        model(x, ids, *rest)
+        with pytest.raises(st.RunError, match="index out of bounds"):
+            model(x, ids + 9, *rest)
+        with pytest.raises(st.RunError, match="in part; reset it"):
+            pickle.dumps(model)
+        model.update_weights({"seen": np.zeros(16, np.float32), "head.bias": example.module.head.bias.detach()})
+        for refused in lambda: model(x, ids, *rest), model.clone:
+            with pytest.raises(st.RunError, match="may have changed its state 'total' in part; reset it"):
+                refused()
+        model.reset() if mend == "reset" else model.update_weights({"total": np.zeros(16, np.float32)})
+        assert_close([model(x, ids, *rest), other(x, ids, *rest)], [example.eager(x, ids, *rest)] * 2)
+
+
+def test_state_that_a_failed_call_left_is_refused_to_all_who_share_it():
+    models, (x, ids) = st.load_all(recorded.fragile_pair.path), recorded.fragile().arrays()[:2]
+    with pytest.raises(st.RunError, match="index out of bounds"):
+        models["add"](ids + 9)
+    with pytest.raises(st.RunError, match="in part; reset it"):
+        models["read"](x)
+    models["read"].reset()
+    assert_close(models["add"](ids), recorded.fragile_pair()["add"].eager(ids))
 
 
 def take_turns(models, cases):
@@ -242,6 +273,26 @@ def test_state_outside_delegates_is_shared_cloned_and_reset():
     assert [swap(clones["again"], 3), swap(clones["forward"], 4), swap(models["forward"], 5)] == [2, 3, 2]
     clones["again"].reset()
     assert [swap(clones["forward"], 6), swap(models["again"], 7)] == [0, 5]
+
+
+def test_a_method_that_fails_between_its_steps_is_refused_until_a_reset(monkeypatch):
+    file, x = counter(), np.ones(2, np.float32)
+    instructions = file.method("forward").chains[0].instructions
+    instructions.append(instructions[0])
+    models, execute, steps_left = st.load_all(twice(file, "forward")), Method._execute, [None, None]
+
+    def fail_the_last(*arguments):
+        steps_left.pop()
+        return execute(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(Method, "_execute", fail_the_last)
+        models["forward"](x)
+    for model in models.values():
+        with pytest.raises(st.RunError, match="in part; reset it"):
+            model(x)
+    models["forward"].reset()
+    assert [model(x * 2)[0][0] for model in models.values()] == [2, 2]
 
 
 def test_a_method_that_cannot_run_does_not_keep_the_others_from_loading():

@@ -34,7 +34,7 @@ def test_an_index_out_of_range_is_an_error_and_the_next_call_is_right(threads, c
     wrong[list(bad)] = 9000
     with st.load(basic.lookup.path) as model:
         capfd.readouterr()
-        with pytest.raises(st.RunError, match=r"lookup\.pt2: index out of bounds"):
+        with pytest.raises(st.RunError, match=r"lookup\.pt2: index out of bounds: .* of size 9000$"):
             model(wrong)
         assert capfd.readouterr().err == ""
         assert_close(model(ids), basic.lookup().eager(ids))

@@ -151,7 +151,7 @@ def test_a_baked_argument_is_left_out_and_a_value_for_it_refused(model):
 @pytest.mark.parametrize(
     ("bounds", "message"),
     [
-        ({"absent": (1, 2)}, "no dynamic size named 'absent' to bound; it has s"),
+        ({"absent": (1, 2)}, "no dynamic size named 'absent' to bound; it has 's"),
         ({"n": 3}, "bounds must be"),
         ({"n": (-1, 2)}, "from 0 up"),
     ],
@@ -178,7 +178,12 @@ def test_a_size_of_0_that_the_code_cannot_take_is_an_error_and_no_signal():
             except st.RunError as error:
                 print(error)
     """
-    expected = ["reads an element of an empty", "divides by a size of 0", "reads an element", "[4.0, 4.0, 4.0, 4.0]"]
+    expected = [
+        "reads an element of an empty",
+        "divides an integer by zero",
+        "reads an element",
+        "[4.0, 4.0, 4.0, 4.0]",
+    ]
     for line, part in zip(run_python(code, loader.needs_elements.path).splitlines(), expected, strict=True):
         assert part in line
 

@@ -258,3 +258,40 @@ def test_what_cannot_run_is_named():
         load("pair", device="cuda")
     with pytest.raises(st.FormatError, match=r"it is a \.ptd file"):
         st.load(sample("aoti.ptd"))
+
+
+def test_a_size_of_1_has_the_rule_of_a_stock_package():
+    case, ones = method(cases.second), lambda *shape: np.ones(shape, np.float32)
+    with st.load(sample("second.pte")) as model:
+        assert_close(model(*case.arrays()), case.eager(*case.arrays()))
+        with pytest.raises(st.InputError, match=r"dimension 1 at least 2.* bounds=\{\(1, 1\): \(1, 64\)\}"):
+            model(ones(2, 4), ones(4, 1))
+        with pytest.raises(st.InputError, match="goes out of bounds where the first size of input 0 is 1"):
+            model(ones(1, 4), ones(4, 2))
+    with st.load(sample("second.pte"), bounds={(1, 1): (1, 64)}) as model:
+        assert model.inputs[1].shape[1] == ("?", 1, 64)
+
+
+def test_its_kernels_get_only_the_threads_that_any_has_room_for(cli, tmp_path):
+    cli("unpack", sample("second.pte"), tmp_path)
+    assert "\nteam 2 \n" in (tmp_path / "manifest.txt").read_text()
+
+
+@pytest.mark.parametrize("padding", [0, 9 << 20], ids=["small", "large"])
+def test_writing_an_open_file_to_its_own_path_works_or_is_an_error(padding, tmp_path):
+    file = pte.PTEFile.open(sample("aoti.pte"))
+    file.named_data["padding"] = pte.DataEntry(bytes(padding))
+    file.save(tmp_path / "m.pte")
+    code = """
+        file = st.pte.PTEFile.open(sys.argv[1])
+        before = st.pte.serialize_pte_binary(file)
+        whole = bytes(before)
+        for serialize in lambda: st.pte.serialize_pte_binary(file), lambda: before:
+            try:
+                with open(sys.argv[1], "wb") as out:
+                    serialize().write_to(out)
+                print(open(sys.argv[1], "rb").read() == whole == bytes(serialize()))
+            except st.FormatError as error:
+                print("save() can replace" in str(error) and "refused")
+    """
+    assert run_python(code, tmp_path / "m.pte").split() == ["refused" if padding else "True"] * 2

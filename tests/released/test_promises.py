@@ -15,26 +15,32 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from released.surface import surface
-from support.cases import assert_close, basic, packaging
+from support.cases import assert_close, basic, chat, loader, packaging, recorded
+from support.helpers import rezip
 
 import slimtensor as st
+from slimtensor import hf
 from slimtensor.abi import check, ffi, lib
 
-FIRST, LAST = Path(__file__).with_name("230f99f"), Path(__file__).with_name("f4979ac")
+FIRST, SECOND, LAST = (Path(__file__).with_name(commit) for commit in ("230f99f", "f4979ac", "abcf5a3"))
 
 
 def old_folder(release, case, target):
     shutil.copytree(release / case.__name__, target)
     with zipfile.ZipFile(case.path) as package:
         entries = {name.rpartition(".wrapper")[2]: package.read(name) for name in package.namelist()}
-    (target / "model.so").write_bytes(entries[".so"])
-    if ".json" in entries:
+        libraries = [package.read(name) for name in package.namelist() if name.endswith(".so")]
+    for at, library in enumerate(libraries):
+        (target / (f"{at}.model.so" if len(libraries) > 1 else "model.so")).write_bytes(library)
+    if ".json" in entries and (target / "operators.json").exists():
         operators = json.loads((target / "operators.json").read_text())
         (target / "operators.json").write_text(json.dumps(operators | {"wrapper": entries[".json"].decode()}))
-    manifest, weights = (target / "manifest.txt").read_text(), b""
-    for offset, name in re.findall(r"^tensor (\d+) .* (\S+)$", manifest, re.MULTILINE):
-        weights = weights.ljust(int(offset), b"\0") + case().module.state_dict()[name].numpy().tobytes()
+    manifest, weights, example = (target / "manifest.txt").read_text(), b"", case()
+    module = (next(iter(example.values())) if isinstance(example, dict) else example).module
+    for offset, name in dict(re.findall(r"^tensor (\d+) .* (\S+)$", manifest, re.MULTILINE)).items():
+        weights = weights.ljust(int(offset), b"\0") + module.state_dict()[name].numpy().tobytes()
         (target / "weights.bin").write_bytes(weights)
 
     def summed(line):
@@ -60,12 +66,12 @@ def test_the_names_arguments_symbols_structs_and_flags_that_the_last_manual_show
     assert sorted(set((LAST / "surface.txt").read_text().splitlines()) - set(surface())) == []
 
 
-@pytest.mark.parametrize(("release", "module"), [(FIRST, "origin"), (LAST, "loading")], ids=["230f99f", "f4979ac"])
+@pytest.mark.parametrize("release", [FIRST, SECOND, LAST], ids=lambda release: release.name)
 @pytest.mark.parametrize("case", [basic.shapes, packaging.pickled, packaging.spectral], ids=lambda case: case.__name__)
-def test_a_folder_and_the_pickles_of_models(release, module, case, tmp_path):
+def test_a_folder_and_the_pickles_of_models(release, case, tmp_path):
     example, folder = case(), old_folder(release, case, tmp_path / "folder")
     for path in folder, case.path:
-        with pickle.loads(old_pickle(path, module)) as model:
+        with pickle.loads(old_pickle(path, "origin" if release is FIRST else "loading")) as model:
             rounded = "precision int8" in (folder / "manifest.txt").read_text() and path is folder
             assert_close(model(*example.arrays()), example.eager(*example.arrays()), 2e-2 if rounded else 1e-3)
 
@@ -81,8 +87,17 @@ def test_a_pickle_with_bounds_and_a_precision():
             assert_close(model(*arrays), rounded(*arrays), 0)
 
 
-def test_compact_weights(tmp_path):
-    example, folder = packaging.embedded(), old_folder(LAST, packaging.embedded, tmp_path / "folder")
+def test_a_pickle_with_state():
+    state = pickle.dumps({"memory": np.ones((64, 64), np.float32)}, protocol=0)
+    state = state.replace(b"p1\n", b"p1\ncslimtensor.tensor\nasarray\n(", 1).removesuffix(b"s.") + b"tRsb."
+    options = {"bounds": {}, "precision": None, "cuda_graphs": False, "keep_float": ()}
+    with pickle.loads(old_pickle(basic.stateful.path, "loading", options).removesuffix(b".") + state) as model:
+        assert (model(np.ones((8, 64), np.float32), np.zeros((8, 64), np.float32))[0] == 64).all()
+
+
+@pytest.mark.parametrize("release", [SECOND, LAST], ids=lambda release: release.name)
+def test_compact_weights(release, tmp_path):
+    example, folder = packaging.embedded(), old_folder(release, packaging.embedded, tmp_path / "folder")
     with st.load(folder) as model:
         assert 1e-5 < abs(model(*example.arrays()) - example.eager(*example.arrays())).max() < 2e-2
         weight = example.module.get_parameter("m.0.weight").detach().numpy()
@@ -93,11 +108,48 @@ def test_a_record_of_version_1(tmp_path):
     example, path = basic.shapes(), shutil.copy(basic.shapes.path, tmp_path)
     with zipfile.ZipFile(path, "a") as package:
         library = next(name for name in package.namelist() if name.endswith(".so"))
-        text = re.sub(r"\w+\.wrapper\.so", library.rpartition("/")[2], (LAST / "record.json").read_text())
+        text = re.sub(r"\w+\.wrapper\.so", library.rpartition("/")[2], (SECOND / "record.json").read_text())
         package.writestr(library.partition("data/")[0] + "extra/slimtensor.json", text)
     with st.load(path) as model:
         assert (model.inputs[1].name, model.inputs[1].shape[0]) == ("inputs_1", ("rows", 1, 50))
         assert_close(model(*example.arrays()), example.eager(*example.arrays()))
+
+
+def old_package(case, target):
+    """With the record that the release wrote, in which each library goes by its model's name."""
+    with zipfile.ZipFile(case.path) as package:
+        libraries = {name.split("/")[-2]: name.split("/")[-1] for name in package.namelist() if name.endswith(".so")}
+    record = json.loads((LAST / f"{case.__name__}.record.json").read_text())
+    record["libraries"] = {libraries[name]: fields for name, fields in record["libraries"].items()}
+    return rezip(case.path, target, "slimtensor.json", lambda _: json.dumps(record))
+
+
+def test_a_package_with_folded_batch_norms(tmp_path):
+    example, path = recorded.fused(), old_package(recorded.fused, tmp_path / "m.pt2")
+    with st.load(path) as model, st.load(path, precision="int8", keep_float=["head.*"]) as rounded:
+        assert model.inputs[0].shape[0] == ("batch", 1, 64)
+        assert_close(model(*example.arrays()), example.eager(*example.arrays()), 1e-3)
+        assert 0 < abs(rounded(*example.arrays())[0] - model(*example.arrays())[0]).max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("case", "make"), [(recorded.writer_and_reader, "package"), (loader.prefill_and_decode, "folder")]
+)
+def test_models_that_share_state(case, make, tmp_path):
+    path = old_package(case, tmp_path / "m.pt2") if make == "package" else old_folder(LAST, case, tmp_path / "folder")
+    cases, models = case(), st.load_all(path)
+    for name in [*cases] * 2:
+        assert_close(models[name](*cases[name].arrays()), cases[name].eager(*cases[name].arrays()), 1e-3)
+    with pytest.raises(st.InputError, match="shares state with"):
+        st.load(path, name=name)
+
+
+def test_a_folder_from_hf_export(tmp_path):
+    old_package(chat.on_cpu, tmp_path / "model.pt2")
+    shutil.copy(LAST / "generation_config.json", tmp_path)
+    expected = chat.small("llama").generate(torch.tensor([[7, 8, 9]]), max_new_tokens=6)[0, 3:].tolist()
+    with hf.Generator(tmp_path) as generator:
+        assert list(generator.generate([7, 8, 9], max_new_tokens=6)) == expected
 
 
 def test_a_c_program_opens_an_old_folder(tmp_path):

@@ -237,6 +237,10 @@ Loaded load_new(const std::string& path, const Mapped& file, int depth) {
   image.drop_own_name();  // or torch would take this copy for the library itself
   PendingRegistrations registered;
   library.handle = runner::open_copy(image, *file.bytes, {});
+  const auto* names = static_cast<const char* const*>(dlsym(library.handle, "slim_device_only_operators"));
+  for (; names != nullptr && *names != nullptr; ++names) {
+    registered.all.push_back({.name = *names, .schema = {}, .replayable = true});
+  }
   for (dispatcher::Registration& each : registered.all) {
     each.missing = each.device == static_cast<size_t>(DeviceType::CUDA) ? dependencies.missing : "";
   }

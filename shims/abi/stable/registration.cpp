@@ -87,11 +87,10 @@ SLIM_TAG(reduction)
 SLIM_TAG(view_copy)
 
 SLIM_STABLE AOTITorchError torch_library_def_with_tags(TorchLibraryOpaque* library, const char* schema,
-                                                       const int32_t* tags, int32_t count) {
+                                                       const int32_t* /*tags*/, int32_t /*count*/) {
   return guarded([&] {
     std::string text = deref(library, "the library").qualified(&deref(schema, "the schema"));
-    const bool replayable = tags == nullptr || std::count(tags, tags + count, torch_tag_cudagraph_unsafe()) == 0;
-    add({text.substr(0, text.find_first_of("( ")), std::move(text), nullptr, Registration::kAnyDevice, replayable});
+    add({text.substr(0, text.find_first_of("( ")), std::move(text)});
   });
 }
 

@@ -60,12 +60,12 @@ typedef struct SlimModelSource {
   void* resolve_context;
   /* If it is set, this unpacked folder gives the library, manifest, cubins and weights. */
   const char* folder;
-  const char* name; /* of the model, in a folder that has several */
+  const char* name; /* of the model, in a source that has several */
   const SlimBound* bounds;
   size_t num_bounds;
   const char* precision; /* "bfloat16", "int8" or "int4": how the unwritten weights of matrix products are held */
   bool cuda_graphs;      /* replay warm calls as CUDA graphs */
-  bool own_state;        /* load it although its folder shares its state with another model */
+  bool own_state;        /* load it although it shares its state with a model that is left out */
   /* If it is set, one for each of `weights`: null, or the same values on the host, which never change. A reset takes
    * them from there, which saves a copy. */
   const AtenTensorHandle* initial_weights;
@@ -88,13 +88,17 @@ typedef void (*SlimImportVisitor)(void* context, const char* shim, bool built_in
  * library imports and each operator that it calls by name, and then fails as a load would before it opens the library.
  */
 SLIM_API AOTITorchError slim_model_check(const SlimModelSource* source, SlimImportVisitor visit, void* context);
-/* Gives take() what the manifest says as JSON, or for a folder a list with an item for each model. It reads no other
- * file. The form of the JSON may change with any version. */
-SLIM_API AOTITorchError slim_model_describe(const SlimModelSource* source,
+/* Gives take() a JSON list of what each source's manifest says under its options, or those of one folder's models. It
+ * reads no other file, and refuses the options that a manifest rules out. The JSON may change with any version. */
+SLIM_API AOTITorchError slim_model_describe(const SlimModelSource* sources, size_t count,
                                             void (*take)(void* context, const char* json), void* context);
 
 /* Loads a compiled library, which runs its code. The caller deletes the model. */
 SLIM_API AOTITorchError slim_model_create(const SlimModelSource* source, SlimModel** model);
+/* Loads several that have the same options, all or none. Each bound and pattern, and the precision, must take effect in
+ * one of them. With `share`, each has those before it as its `share_with`. */
+SLIM_API AOTITorchError slim_model_create_together(const SlimModelSource* sources, size_t count, bool share,
+                                                   SlimModel** models);
 /* Loads every model of `source->folder`, sharing the weights and state that they shared in their file. Once all have
  * loaded it gives each to take(), and the caller deletes them. A name is "" if the folder has only one. */
 SLIM_API AOTITorchError slim_model_create_all(const SlimModelSource* source,

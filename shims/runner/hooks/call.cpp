@@ -25,13 +25,16 @@ class Capture : public std::streambuf {
   }
 };
 
-std::string_view cause_in(std::string_view printed) {
-  constexpr std::string_view kMark = "Error: ";
-  if (const size_t mark = printed.find(kMark); mark != std::string_view::npos) {
-    printed.remove_prefix(mark + kMark.size());
+// Inductor's message names its own variables, as in "index out of bounds: 0 <= tmp2 < 30522L".
+std::string for_users(std::string_view message) {
+  constexpr std::string_view kIndex = "index out of bounds";
+  if (message.find(concat(kIndex, ": ")) == std::string_view::npos) {
+    return std::string(message.substr(0, message.find_last_not_of("\n ") + 1));
   }
-  printed = printed.substr(0, printed.find_last_not_of("\n ") + 1);
-  return printed.empty() ? "the compiled code failed and gave no cause" : printed;
+  const std::string_view bound = message.substr(message.rfind(' ') + 1);
+  const size_t digits = bound.find_first_not_of("0123456789");
+  return concat(kIndex, ": an index is outside a dimension of ",
+                digits != 0 ? concat("size ", bound.substr(0, digits)) : "dynamic size");
 }
 
 }  // namespace
@@ -67,9 +70,17 @@ void Call::set_failure(const char* message) noexcept {
   }
 }
 
+void Call::print(std::string_view text) {
+  printed_ += text;
+  caught_ = std::current_exception();
+}
+
 void Call::finish(int32_t status) {
+  if (bad_division) {
+    fail(ErrorKind::Run, "the compiled code divides an integer by zero, or the least integer by -1");
+  }
   if (failure_) {
-    fail(ErrorKind::Run, *failure_);
+    fail(ErrorKind::Run, for_users(*failure_));
   }
   if (status == 0) [[likely]] {
     if (!printed_.empty()) {
@@ -81,11 +92,22 @@ void Call::finish(int32_t status) {
   if (const LastError& shim = last_error(); shim.count != errors_before_) {
     fail(shim.kind == ErrorKind::Input ? ErrorKind::Run : shim.kind, shim.message);
   }
-  const std::string_view cause = cause_in(printed_);
-  if (cause == std::bad_alloc().what()) {
+  try {
+    if (caught_) {
+      std::rethrow_exception(caught_);
+    }
+  } catch (const std::bad_alloc&) {
     throw std::bad_alloc();
+  } catch (const std::exception& error) {
+    const std::string_view text = error.what();
+    if (checking_input) {  // further lines have advice for those who write operators
+      fail(ErrorKind::Input,
+           "its inputs do not have the sizes that it was exported for: ", text.substr(0, text.find('\n')));
+    }
+    fail(ErrorKind::Run, for_users(text));
+  } catch (...) {  // NOLINT(bugprone-empty-catch): it has no message
   }
-  fail(ErrorKind::Run, cause);
+  fail(ErrorKind::Run, "the compiled code failed and gave no cause");
 }
 
 }  // namespace slim::runner

@@ -1,6 +1,8 @@
 // One call into a model's code, and what that code reports while it runs.
 #pragma once
 
+#include <atomic>
+#include <exception>
 #include <map>
 #include <optional>
 #include <ostream>
@@ -71,23 +73,24 @@ class Call {
   Call& operator=(const Call&) = delete;
 
   static Call* current() { return current_; }
-  // Stands in for the model's std::cerr, the only place where all versions put the cause of a failure.
+  // Stands in for the model's std::cerr, to which all versions print while they handle the exception of a failure.
   static std::ostream& error_stream();
 
   std::span<const int64_t> symbols() const { return symbols_; }
-  const OwnChecks* own_checks() const { return own_checks_; }
-  void set_own_checks(const OwnChecks* checks) { own_checks_ = checks; }
   int threads() const { return threads_; }
   const CallContext& context() const { return context_; }
   static WeightLoader* loader() { return current_ != nullptr ? current_->context_.loader : nullptr; }
-  bool failed() const { return failure_.has_value(); }
+  bool failed() const { return failure_.has_value() || bad_division.load(std::memory_order_relaxed); }
   // Notes a failure that cannot be thrown where it happened. The first one stands.
   void set_failure(const char* message) noexcept;
-  void print(std::string_view text) { printed_ += text; }
+  void print(std::string_view text);
   // Throws the most exact cause that is known, unless `status` is 0 and no failure was noted.
   void finish(int32_t status);
 
-  const Traps* traps = nullptr;             // set if an input is empty
+  std::atomic<bool> bad_division{false};    // set by the handler of SIGFPE
+  const OwnChecks* own_checks = nullptr;    // set if the library's input checks are on
+  bool checking_input = false;              // the last thing that it then asked for was an input's sizes
+  Traps* traps = nullptr;                   // set if an input is empty
   Poison* poison = nullptr;                 // set while a size is on trial
   std::vector<StorageRef>* made = nullptr;  // set while it folds weights
 
@@ -96,11 +99,11 @@ class Call {
   Call* outer_;
   const CallContext& context_;
   std::span<const int64_t> symbols_;
-  const OwnChecks* own_checks_ = nullptr;
   int threads_;
   uint64_t errors_before_;
   std::optional<std::string> failure_;
   std::string printed_;
+  std::exception_ptr caught_;
 };
 
 }  // namespace slim::runner

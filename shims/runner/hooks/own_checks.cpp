@@ -7,12 +7,11 @@
 namespace slim::runner {
 namespace {
 
-const OwnChecks* current_checks() { return Call::current() != nullptr ? Call::current()->own_checks() : nullptr; }
+const OwnChecks* current_checks() { return Call::current() != nullptr ? Call::current()->own_checks : nullptr; }
 
 }  // namespace
 
-OwnChecks::OwnChecks(const CheckedInputs& inputs, std::span<const AtenTensorHandle> slots, Call& call)
-    : call_(call), slots_(slots) {
+OwnChecks::OwnChecks(const CheckedInputs& inputs, std::span<const AtenTensorHandle> slots, Call& call) : slots_(slots) {
   if (!inputs.manifest().checks_itself) {
     return;
   }
@@ -22,20 +21,8 @@ OwnChecks::OwnChecks(const CheckedInputs& inputs, std::span<const AtenTensorHand
       sizes[d] = sizes[d] < 2 && inputs.manifest().inputs[i].dims[d].size.empty() ? 2 : sizes[d];
     }
   }
-  call.set_own_checks(this);
-}
-
-void OwnChecks::finish(int32_t status) const {
-  try {
-    call_.finish(status);
-  } catch (const Error& error) {
-    const std::string_view text = error.what();
-    const size_t mark = text.find("\nError in op: input");
-    if (mark != std::string_view::npos || text.starts_with("input_handles[")) {
-      fail(ErrorKind::Input, "its inputs do not have the sizes that it was exported for: ", text.substr(0, mark));
-    }
-    throw;
-  }
+  inputs_.assign(slots.begin(), slots.end());
+  call.own_checks = this;
 }
 
 const char* OwnChecks::get_variable(const char* name) noexcept {
@@ -44,6 +31,7 @@ const char* OwnChecks::get_variable(const char* name) noexcept {
 
 AOTITorchError OwnChecks::get_sizes(AtenTensorHandle tensor, int64_t** sizes) noexcept {
   if (const OwnChecks* self = current_checks(); self != nullptr && tensor != nullptr) {
+    Call::current()->checking_input = std::ranges::count(self->inputs_, tensor) != 0;
     if (const auto slot = std::ranges::find(self->slots_, tensor); slot != self->slots_.end()) {
       *sizes = const_cast<int64_t*>(self->shown_[slot - self->slots_.begin()].data());
       return AOTI_TORCH_SUCCESS;

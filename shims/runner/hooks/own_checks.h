@@ -16,16 +16,13 @@ class OwnChecks {
   OwnChecks(const OwnChecks&) = delete;
   OwnChecks& operator=(const OwnChecks&) = delete;
 
-  // As Call::finish, but a failed check of an input is an Input error.
-  void finish(int32_t status) const;
-
   // These stand in for the model's getenv and aoti_torch_get_sizes.
   static const char* get_variable(const char* name) noexcept;
   static AOTITorchError get_sizes(AtenTensorHandle tensor, int64_t** sizes) noexcept;
 
  private:
-  Call& call_;
   std::span<const AtenTensorHandle> slots_;
+  std::vector<AtenTensorHandle> inputs_;  // what the slots held at first
   std::vector<Dims> shown_;
 };
 

@@ -47,6 +47,14 @@ void note_failure(const char* message) {
 
 [[noreturn]] void leave_region() { _longjmp(member->exit, 1); }
 
+// Fails the region that this thread is in, if it is in one, and then does not return.
+void leave_if_inside(const char* message) {
+  if (member != nullptr) {
+    note_failure(message);
+    leave_region();
+  }
+}
+
 void run_member(void* region, int thread, int /*team*/) noexcept {
   Member self;  // NOLINT(*-member-init): clearing the jump buffer would cost more than filling it
   self.region = static_cast<Region*>(region);
@@ -76,13 +84,6 @@ int most_threads(const Call* call, const void* caller) {
 }  // namespace
 
 Call* call() { return Call::current() != nullptr || member == nullptr ? Call::current() : member->region->call; }
-
-void leave_if_inside(const char* message) {
-  if (member != nullptr) {
-    note_failure(message);
-    leave_region();
-  }
-}
 
 int team_size() { return std::min(slim::team_size(), member != nullptr ? member->region->most_threads : INT_MAX); }
 

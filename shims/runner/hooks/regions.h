@@ -26,7 +26,5 @@ void check(bool ok, const char* function, const char* file, uint32_t line, const
 
 // The call that this thread works for, also as a member of a region's team; or null.
 Call* call();
-// Fails the region that this thread is in, if it is in one, and then does not return.
-void leave_if_inside(const char* message);
 
 }  // namespace slim::runner::regions

@@ -1,27 +1,29 @@
-// Makes an error of the two signals that compiled code can raise when a dynamic size is 0.
-//
-// It divides by sizes, and may read an element of an empty tensor. Inside a parallel region the thread leaves as for
-// a failed check. Elsewhere the failure is noted in the Call and the code goes on, until it next asks for a pointer.
+// Compiled code may read an element of an empty tensor, so it is given the middle of memory that cannot be read. Once
+// it has touched that, it goes on with zeros, and the call is then an error.
 #pragma once
 
-#include <cstddef>
+#include <forward_list>
+
+#include "core/tensor.h"
+#include "runner/signals.h"
 
 namespace slim::runner {
 
-// Lives for a call that has an empty input. The first one installs handlers, which pass other signals on.
+// Lives for one call.
 class Traps {
  public:
-  Traps();
-  ~Traps();
-  Traps(const Traps&) = delete;
-  Traps& operator=(const Traps&) = delete;
-
-  // What the model gets as the address of an empty tensor: the middle of memory that cannot be read.
-  std::byte* nowhere() const;
-  bool covers(const void* address) const;
+  std::byte* address_for(const SlimTensor& empty);
+  bool were_touched() const {
+    return std::ranges::any_of(zones_, [](const Zone& zone) { return zone.range.was_hit(); });
+  }
 
  private:
-  std::byte* zone_;
+  struct Zone {
+    explicit Zone(const StorageRef& mapping) : memory(mapping), range(SIGSEGV, {mapping->data(), mapping->nbytes()}) {}
+    StorageRef memory;
+    FaultRange range;
+  };
+  std::forward_list<Zone> zones_;  // the largest first
 };
 
 }  // namespace slim::runner

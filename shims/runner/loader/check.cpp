@@ -21,8 +21,9 @@ void check_library(const ModelSource& source, bool any_operator, const std::func
   }
   const Device device = device_from_codes(static_cast<int32_t>(manifest.device), source.options.device_index);
   require_cpu_features(manifest.cpu_features);
-  require_runnable_kernels(source, manifest, device,
-                           Library::prepare(image, device, {source.resolve, Executor(manifest, device), any_operator}));
+  require_runnable_kernels(
+      source, manifest, device,
+      Library::prepare(image, device, {source.resolve, Executor(manifest, device), nullptr, any_operator}));
 }
 
 void require_runnable_kernels(const ModelSource& source, const Manifest& manifest, Device device,

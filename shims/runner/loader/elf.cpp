@@ -144,6 +144,12 @@ std::vector<std::span<std::byte>> ElfImage::segments() const {
   return result;
 }
 
+std::pair<uint64_t, uint64_t> ElfImage::code() const {
+  const auto found = std::ranges::find_if(
+      program_, [](const Elf64_Phdr& each) { return each.p_type == PT_LOAD && (each.p_flags & PF_X) != 0; });
+  return found != program_.end() ? std::pair(found->p_vaddr, found->p_memsz) : std::pair<uint64_t, uint64_t>();
+}
+
 std::span<std::byte> ElfImage::bytes_from(const Symbol& symbol) const { return at_address(symbol.address); }
 
 // The loader looks up no local symbol, and adds no base address to an absolute one (glibc 2.28 and later).

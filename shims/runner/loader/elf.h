@@ -30,6 +30,8 @@ class ElfImage {
   std::vector<std::string_view> dynamic_texts(int64_t tag) const;
   // The bytes that the loader maps. The rest, such as debug information, can be left out of a copy.
   std::vector<std::span<std::byte>> segments() const;
+  // The address and size of the segment of machine code.
+  std::pair<uint64_t, uint64_t> code() const;
   // The bytes from a symbol's address to the end of its segment.
   std::span<std::byte> bytes_from(const Symbol& symbol) const;
 

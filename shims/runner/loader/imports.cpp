@@ -27,24 +27,28 @@ namespace {
 
 // Every kernel asks for its pointers first, so this is where a model learns that one of its regions failed.
 AOTITorchError get_data_ptr(AtenTensorHandle tensor, void** result) {
-  const Call* call = Call::current();
-  if (call != nullptr && call->failed()) [[unlikely]] {
+  Call* call = Call::current();
+  if (call == nullptr || tensor == nullptr) {
+    return aoti_torch_get_data_ptr(tensor, result);
+  }
+  if (call->failed()) [[unlikely]] {
     return AOTI_TORCH_FAILURE;
   }
-  if (call != nullptr && call->poison != nullptr && tensor != nullptr) [[unlikely]] {
-    try {
+  call->checking_input = false;
+  try {
+    if (call->poison != nullptr) [[unlikely]] {
       call->poison->surround(tensor->tensor);
-    } catch (...) {
-      record_current_exception("trying a size of 1");
-      return AOTI_TORCH_FAILURE;
     }
+    const AOTITorchError status = aoti_torch_get_data_ptr(tensor, result);
+    if (call->traps != nullptr && status == AOTI_TORCH_SUCCESS && *result == nullptr &&
+        tensor->tensor.device().is_cpu()) [[unlikely]] {
+      *result = call->traps->address_for(tensor->tensor);
+    }
+    return status;
+  } catch (...) {
+    record_current_exception("trying a size of 0 or 1");
+    return AOTI_TORCH_FAILURE;
   }
-  const AOTITorchError status = aoti_torch_get_data_ptr(tensor, result);
-  if (call != nullptr && call->traps != nullptr && status == AOTI_TORCH_SUCCESS && *result == nullptr &&
-      tensor->tensor.device().is_cpu()) [[unlikely]] {
-    *result = call->traps->nowhere();
-  }
-  return status;
 }
 
 bool is_lent(AtenTensorHandle tensor) {
@@ -156,6 +160,9 @@ const void* shim_for(const char* name, DeviceType device, const Providers& provi
     return own;
   }
   if (const void* other = providers.resolve ? providers.resolve(name) : nullptr) {
+    if (providers.opaque_shim != nullptr && !dispatcher::function_named(name).replayable) {
+      *providers.opaque_shim = name;
+    }
     return other;
   }
   const DeviceType on = dispatcher::device_of_shim(name).value_or(device);

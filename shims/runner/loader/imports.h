@@ -16,6 +16,7 @@ class Executor;
 struct Providers {
   const Resolver& resolve;
   const Executor& executor;
+  std::string* opaque_shim;   // is set to a shim of the resolver's that may do work on the host, unless it is null
   bool any_operator = false;  // for a check, which takes it that all will be served
 };
 

@@ -130,9 +130,11 @@ Library::Library(const Storage& file, Device device, const Providers& providers)
       kernels_.emplace(symbol.name, std::pair(symbol.address, symbol.size));
     }
   }
+  kernels_.emplace("", image.code());
   handle_ = open_copy(image, file, leave_weights_in_file(image));
   try {
     bind_api();
+    divisions_.emplace(SIGFPE, code_of(""));
   } catch (...) {
     unload();
     throw;
@@ -163,6 +165,7 @@ void Library::bind_api() {
 Library::~Library() { unload(); }
 
 void Library::unload() noexcept {
+  divisions_.reset();
   run_thread_destructors(reinterpret_cast<const void*>(api_.create));
   dlclose(handle_);
 }

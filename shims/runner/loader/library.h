@@ -51,7 +51,7 @@ class Library {
   const ContainerApi& api() const { return api_; }
   // A copy of one of its embedded images of GPU kernels, with whatever follows it; empty if it has none.
   std::string take_kernel_sample() { return std::move(kernel_sample_); }
-  // Where a kernel's machine code is; empty if that is not known.
+  // Where a kernel's machine code is, or for "" all of it; empty if that is not known.
   std::span<const std::byte> code_of(std::string_view kernel) const;
 
  private:
@@ -62,6 +62,7 @@ class Library {
   std::map<std::string, std::pair<uint64_t, uint64_t>, std::less<>> kernels_;  // the address and size of each
   void* handle_ = nullptr;
   ContainerApi api_{};
+  std::optional<FaultRange> divisions_;
 };
 
 }  // namespace slim::runner

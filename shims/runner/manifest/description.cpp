@@ -19,6 +19,10 @@ Json json_of(const OutputRule& output) {
   return Json::row({output.name, output.dtype ? to_text(*output.dtype) : "", output.sizes});
 }
 
+Json json_of(const Operand& operand) {
+  return Json::row({Operand::kKinds[operand.kind], to_text(operand.dtype), operand.sizes, operand.name});
+}
+
 }  // namespace
 
 Json::Json(std::string_view text) : text_("\"") {
@@ -52,6 +56,9 @@ Json::Json(const Manifest& manifest)
           {"output_rules", list(manifest.output_rules, [](const OutputRule& output) { return json_of(output); })},
           {"guards", list(manifest.guards, [](const Guard& each) { return row({each.holds, each.text}); })},
           {"teams", manifest.teams},
+          {"partners", manifest.partners},
+          {"operands", manifest.operands ? list(*manifest.operands, [](const Operand& each) { return json_of(each); })
+                                         : Json(false)},
           {"tied", manifest.tied},
           {"metadata", manifest.metadata},
           {"doubts", manifest.doubts},

@@ -18,18 +18,6 @@ constexpr uint64_t kMostManifestBytes = uint64_t{64} << 20;
 
 std::string last_cause() { return std::generic_category().message(errno); }
 
-// As "[2,3]".
-Dims parse_list(std::string_view text) {
-  if (!text.starts_with('[') || !text.ends_with(']') || std::ranges::count(text, ',') >= kMaxRank) {
-    fail(ErrorKind::Format, "expected a list of sizes, got '", text, "'");
-  }
-  std::vector<int64_t> values;
-  for (text = text.substr(1, text.size() - 2); !text.empty();) {
-    values.push_back(parse_integer(take_field(text, ',')));
-  }
-  return Dims(IntSpan(values));
-}
-
 }  // namespace
 
 template <class Action>
@@ -56,11 +44,11 @@ std::vector<std::string> Folder::names() const {
   return names;
 }
 
-const Folder::Entry& Folder::entry(std::optional<std::string_view> name) const {
-  if (entries_.size() == 1 && (!name || entries_[0].name.empty())) {
+const Folder::Entry& Folder::entry(std::string_view name) const {
+  if (entries_.size() == 1 && (name.empty() || entries_[0].name.empty())) {
     return entries_[0];
   }
-  const auto found = std::ranges::find(entries_, name.value_or("model"), &Entry::name);
+  const auto found = std::ranges::find(entries_, name.empty() ? "model" : name, &Entry::name);
   require(found != entries_.end(), "name one of the models of ", path_, ": ", some_of(names()));
   return *found;
 }
@@ -120,15 +108,13 @@ bool Folder::read_line(std::string_view line) {
     tensors_file_ = take_field(line, ' ') == "tensors" ? line : tensors_file_;
   } else if (key == "library-operator") {
     entry.in_libraries.emplace_back(line);
-  } else if (key == "shares-state") {
-    entry.partners.emplace_back(line);
   } else if (key == "tensor") {
     Stored& stored = entry.stored.emplace_back();
     stored.offset = parse_integer(take_field(line, ' '));
     stored.dtype = dtype_from_name(take_field(line, ' '));
     stored.device = take_device(line);
-    stored.sizes = parse_list(take_field(line, ' '));
-    stored.strides = parse_list(take_field(line, ' '));
+    stored.sizes = take_list(line);
+    stored.strides = take_list(line);
     stored.name = line;
   } else if (key == "within" && !entry.stored.empty()) {
     entry.stored.back().start = parse_integer(take_field(line, ' '));
@@ -154,23 +140,22 @@ FileRange Folder::open_listed(std::string_view& line) {
   return range;
 }
 
-void Folder::describe(std::optional<std::string_view> name, ModelSource& source) {
-  const Entry& chosen = entry(name);
-  revised_.clear();
+void Folder::describe(ModelSource& source) {
+  const Entry& chosen = entry(source.name);
+  std::string revised;
   for (std::string_view rest = chosen.manifest; !rest.empty();) {
     const std::string_view line = take_field(rest, '\n');
     if (source.manifest.empty() || !(line.starts_with("call ") || line.starts_with("gives "))) {
-      revised_.append(line).push_back('\n');
+      revised.append(line).push_back('\n');
     }
   }
-  source.manifest = revised_.append(source.manifest);
+  source.manifest = revised + source.manifest;
   source.library = source.blob = {};
   source.cubins.clear();
   source.compact = chosen.compact;
-  naming("cannot load ", path_, [&] { source.options.precision = chosen.compact.settle(source.options.precision); });
+  naming("cannot load ", path_, [&] { chosen.compact.require_allowed(source.options.precision); });
   require(source.options.keep_float.empty() || chosen.compact.items.empty(), path_,
           " was unpacked with a precision, so keep_float cannot apply; give --keep-float to unpack");
-  std::ranges::copy(chosen.compact.keep_float, std::back_inserter(source.options.keep_float));
   source.libraries.clear();
   opening([&] {
     for (std::string_view line : chosen.files) {
@@ -210,23 +195,9 @@ Json Folder::description() const {
       return Json::object({{"manifest", Manifest(each.manifest)},
                            {"files", Json::list(each.files, file_name)},
                            {"in_libraries", each.in_libraries},
-                           {"partners", each.partners},
                            {"rounded", each.compact.precision != Precision::Exported},
                            {"name", each.name}});
     });
-  });
-}
-
-void Folder::require_own_state(std::optional<std::string_view> name) const {
-  const Entry& chosen = entry(name);
-  require(chosen.partners.empty(), chosen.name, " of ", path_, " shares state with ", some_of(chosen.partners),
-          ". Load them together with slim_model_create_all(), or set own_state to give it a copy of its own");
-}
-
-void Folder::keep_own_bounds(std::optional<std::string_view> name, std::vector<Bound>& bounds) const {
-  std::erase_if(bounds, [&](const Bound& bound) {
-    const auto has = [&](const Entry& each) { return Manifest(each.manifest).has_size(bound.name); };
-    return !has(entry(name)) && std::ranges::any_of(entries_, has);
   });
 }
 
@@ -251,9 +222,9 @@ SlimTensor Folder::read_weight(const Stored& stored, ModelSource& source) {
   return {memory, stored.dtype, stored.sizes, stored.strides, (stored.offset - start) / item};
 }
 
-void Folder::read_weights(std::optional<std::string_view> name, ModelSource& source) {
+void Folder::read_weights(ModelSource& source) {
   source.weights.clear();
-  for (const Stored& stored : entry(name).stored) {
+  for (const Stored& stored : entry(source.name).stored) {
     opening([&] {
       naming("the weight '", stored.name + "'",
              [&] { source.weights.push_back({stored.name, read_weight(stored, source)}); });

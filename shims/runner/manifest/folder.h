@@ -15,16 +15,11 @@ class Folder {
   std::vector<std::string> names() const;
   // Each model's manifest, and what the folder's own lines say of it.
   Json description() const;
-  // Opens a model's files, and sets them and the manifest in `source`, which must not outlive this. If that has a
-  // manifest already, its lines take the place of the folder's lines about operators. No name will do if there is no
-  // doubt.
-  void describe(std::optional<std::string_view> name, ModelSource& source);
+  // Opens the files of the model that `source` names, and sets them and the manifest there. If it has a manifest
+  // already, its lines take the place of the folder's lines about operators. No name will do if there is no doubt.
+  void describe(ModelSource& source);
   // Sets copies of its separate weights in `source`, each on its device, or shares those that it has already.
-  void read_weights(std::optional<std::string_view> name, ModelSource& source);
-  // Throws if the model shares state with others, for one that is loaded without them.
-  void require_own_state(std::optional<std::string_view> name) const;
-  // Drops the bounds that only the folder's other models have a size for.
-  void keep_own_bounds(std::optional<std::string_view> name, std::vector<Bound>& bounds) const;
+  void read_weights(ModelSource& source);
 
  private:
   struct Stored {
@@ -40,14 +35,13 @@ class Folder {
     std::string manifest;  // without the folder's own lines
     std::vector<std::string> files;
     std::vector<std::string> in_libraries;  // the operators that the folder's kernel libraries have
-    std::vector<std::string> partners;      // the models with which it shares state
     std::vector<Stored> stored;
     StoredCompact compact;
   };
 
   template <class Action>
   auto opening(const Action& action) const;
-  const Entry& entry(std::optional<std::string_view> name) const;
+  const Entry& entry(std::string_view name) const;
   FileRange open_file(std::string_view name);
   void read_manifest();
   bool read_line(std::string_view line);
@@ -60,7 +54,6 @@ class Folder {
   std::vector<Entry> entries_;
   std::string tensors_file_;  // the rest of its line
   StorageRef tensors_;
-  std::string revised_;  // a manifest with other lines about operators
 };
 
 }  // namespace slim::runner

@@ -6,7 +6,7 @@
 namespace slim::runner {
 namespace {
 
-constexpr int64_t kVersion = 3;
+constexpr int64_t kVersion = 4;
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
 // Which of two words the next field is.
@@ -76,6 +76,18 @@ DeviceType take_device(std::string_view& line) {
   return take_choice(line, "cpu", "cuda") ? DeviceType::CUDA : DeviceType::CPU;
 }
 
+Dims take_list(std::string_view& line) {
+  std::string_view text = take_field(line, ' ');
+  if (!text.starts_with('[') || !text.ends_with(']') || std::ranges::count(text, ',') >= kMaxRank) {
+    fail(ErrorKind::Format, "expected a list of sizes, got '", text, "'");
+  }
+  Dims values;
+  for (text = text.substr(1, text.size() - 2); !text.empty();) {
+    values.push_back(parse_integer(take_field(text, ',')));
+  }
+  return values;
+}
+
 Manifest::Manifest(std::string_view text, std::span<const Bound> bounds) {
   constexpr std::string_view kMagic = "slimtensor-manifest ";
   if (!text.starts_with(kMagic)) {
@@ -92,9 +104,14 @@ Manifest::Manifest(std::string_view text, std::span<const Bound> bounds) {
       fail(ErrorKind::Format, "line ", line, " of the manifest: ", error.what());
     }
   }
+  if (version == 1) {  // it has no such lines, and code with parallel regions was compiled for 2 threads or more
+    teams.emplace_back("", 2);
+  }
   validate();
   for (const Bound& bound : bounds) {
-    replace(bound);
+    if (has_size(bound.name)) {
+      replace(bound);
+    }
   }
 }
 
@@ -155,6 +172,15 @@ void Manifest::read_line(std::string_view line) {
   } else if (key == "weight") {
     const bool is_written = take_choice(line, "unwritten", "written");
     written.emplace(line, is_written);
+  } else if (key == "shares-state") {
+    partners.emplace_back(line);
+  } else if (key == "lists-operands") {
+    operands.emplace();
+  } else if (key == "operand" && operands) {
+    const auto kind = std::ranges::find(Operand::kKinds, take_field(line, ' ')) - Operand::kKinds.begin();
+    require(kind < std::ssize(Operand::kKinds), "the kind of operand is not known");
+    operands->push_back(
+        {static_cast<Operand::Kind>(kind), dtype_from_name(take_field(line, ' ')), take_list(line), unquoted(line)});
   } else if (key == "doubt") {
     doubts.emplace_back(line);
   } else if (key == "note") {
@@ -228,12 +254,6 @@ void Manifest::replace(const Bound& bound) {
   const auto size_at = [&](const DimRule& dim, int64_t value) {
     return value == kNoLimit ? kNoLimit : dim.size.evaluate({}, std::vector<int64_t>(symbols.size(), value));
   };
-  std::string names;
-  for (const SymbolRule& each : symbols) {
-    names += concat(names.empty() ? "" : ", ", each.name);
-  }
-  require(has_size(bound.name), name, " has no dynamic size named '", bound.name, "' to bound; it has ",
-          names.empty() ? "none" : names);
   for (InputRule& input : inputs) {
     for (DimRule& dim : input.dims) {
       if (dim.label == bound.name || &dim == placed) {

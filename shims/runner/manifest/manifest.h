@@ -50,6 +50,16 @@ struct Guard {
   std::string text;
 };
 
+// A weight that operators multiply by.
+struct Operand {
+  enum Kind : uint8_t { Product, Convolution, GroupedConvolution };
+  static constexpr std::array<std::string_view, 3> kKinds{"product", "convolution", "grouped-convolution"};
+  Kind kind;
+  DType dtype;
+  Dims sizes;
+  std::string name;
+};
+
 // The caller's word on a dynamic size.
 struct Bound {
   std::string name;
@@ -58,9 +68,12 @@ struct Bound {
 
 // Removes the next field of a line, which must be "cpu" or "cuda".
 DeviceType take_device(std::string_view& line);
+// The same for a list of sizes, as "[2,3]".
+Dims take_list(std::string_view& line);
 
 struct Manifest {
-  // Throws a Format error that names the line, or an Input error for a bound that names no dimension.
+  // Throws a Format error that names the line, or an Input error for a bound that is the wrong way round.
+  // A bound of a size that it does not have is passed over.
   explicit Manifest(std::string_view text, std::span<const Bound> bounds = {});
 
   // Whether a bound may have this name. One such as "ids[1]" or "0[-1]" is an input's name or position, and an axis.
@@ -86,7 +99,9 @@ struct Manifest {
   std::string int4_layout;         // the instruction set for which libtorch packed its int4 weights
   std::set<std::string, std::less<>> unused;           // weights of the module that the model does not read
   std::vector<std::string> calls;                      // whole lines, for the proxy executor
-  std::vector<std::pair<std::string, int64_t>> teams;  // kernels, and the most threads that each has room for
+  std::vector<std::pair<std::string, int64_t>> teams;  // kernels ("" for all), and the threads that each has room for
+  std::vector<std::string> partners;                   // the other models of its file with which it shares state
+  std::optional<std::vector<Operand>> operands;        // if it is known how the weights are used
   // For the weights of which it is known: whether the model writes it. Of the rest, buffers are taken to be written.
   std::map<std::string, bool, std::less<>> written;
   std::map<std::string, std::string, std::less<>> tied;  // other names of weights, each with the kept one

@@ -12,16 +12,17 @@ from torch._inductor.fx_utils import FakeTensorUpdater
 from slimtensor._export.passes.activations import fuse_activations
 from slimtensor._export.passes.batch_norm import fold_batch_norms
 from slimtensor._export.passes.convolutions import lift_sequences, replace_convolutions
+from slimtensor._export.passes.layouts import pin_layouts
 from slimtensor._export.passes.linear import replace_linear_layers
 
 
 def optimize_graph(graph: Any) -> bool:
     """Returns whether it now scales a weight in each call."""
-    # as_strided goes by the layouts that eager mode had.
-    if any("as_strided" in str(node.target) for node in graph.nodes) or not torch.backends.mkldnn.is_available():
+    if not torch.backends.mkldnn.is_available():
         return False
     takes_module = "gm" in inspect.signature(FakeTensorUpdater).parameters
     updater = FakeTensorUpdater(graph.owning_module if takes_module else graph)
+    pin_layouts(graph)
     lift_sequences(graph)
     replace_convolutions(graph)
     scales_weights = fold_batch_norms(graph)

@@ -5,6 +5,7 @@ it computes: it must give the activation's values.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -54,21 +55,28 @@ def _chain(source: Any) -> Iterator[list[Any]]:
 
 def _identify(nodes: list[Any]) -> Activation | None:
     numbers = [n for node in nodes[1:] for n in (*node.args, *node.kwargs.values()) if isinstance(n, (int, float))]
-    far = torch.logspace(-30, 30, 601, dtype=torch.float64)
-    beside = torch.tensor([n + step for n in numbers for step in (-1e-3, 0, 1e-3)], dtype=torch.float64)
-    x = torch.cat([torch.linspace(-12, 12, 2401, dtype=torch.float64), far, -far, beside, -beside])
+    far = torch.logspace(-45, 38.5, 836, dtype=torch.float64)
+    beside = [probe for n in numbers for probe in (n - 1e-3, n * 0.999, n, n * 1.001, n + 1e-3)]
+    special = torch.tensor([0, -12, *beside, math.inf, math.nan], dtype=torch.float64)
+    x = torch.cat([special, -special, torch.linspace(-12, 12, 2401, dtype=torch.float64), far, -far])
     values = {nodes[0]: x}
     for node in nodes[1:]:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
         values[node] = node.target(*args, **kwargs)
     y = values[nodes[-1]].double()
-    low, high, slope = float(y.min()), float(y.max()), -float(y[x == -12][0]) / 12
+    low, high, slope = float(y[x.isfinite()].min()), float(y[x.isfinite()].max()), -float(y[1]) / 12
     candidates: list[tuple[str, list[float], str, Any]] = [
         (name, [], algorithm, curve(x)) for (name, algorithm), curve in _CURVES.items()
     ]
     candidates += [("hardtanh", [low, high], "", x.clamp(low, high))] * (-1e29 < low < high < 1e29)
     candidates += [("leaky_relu", [slope], "", functional.leaky_relu(x, slope))] * (0 < slope < 1)
-    matching = (each for each in candidates if torch.allclose(y, each[-1], 1e-7, 1e-9))
+    # However small a value is, it must be the same. Only a curve such as x * (1 + erf(x)) may cancel, and only near 0.
+    cancelled = 1e-15 * x.abs().where(x.abs() < 20, 0)
+
+    def is_it(curve: Any) -> bool:
+        return bool((torch.isclose(y, curve, 1e-7, 0, equal_nan=True) | ((y - curve).abs() <= cancelled)).all())
+
+    matching = (each for each in candidates if is_it(each[-1]))
     return next((Activation(nodes[-1], *each[:-1]) for each in matching), None)
 
 

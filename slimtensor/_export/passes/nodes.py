@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch._inductor.virtualized import V
 from torch.utils import _pytree as pytree
 
 aten = torch.ops.aten
@@ -29,7 +30,7 @@ def call(before: Any, operator: Any, *args: Any, like: Any = None) -> Any:
     if like is not None:
         node.meta = {key: value for key, value in like.meta.items() if key != "eager_input_vals"}
     else:
-        with value_of(before).fake_mode:
+        with V.fake_mode:
             node.meta["val"] = operator(*pytree.tree_map(value_of, args))
     return node
 

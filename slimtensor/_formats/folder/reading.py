@@ -8,7 +8,8 @@ from typing import Any
 
 from slimtensor._core.expressions import Expression, from_postfix
 from slimtensor._formats.folder import format
-from slimtensor._runner.manifest import Manifest, describe
+from slimtensor._runner.call_spec import CallSpec
+from slimtensor._runner.manifest import Manifest, describe_folder
 from slimtensor._runner.parts import InFolder, Models, Parts, WeightInfo
 from slimtensor.errors import FormatError
 
@@ -21,7 +22,7 @@ class Folder(Models):
     def __init__(self, path: str) -> None:
         super().__init__()
         self.label = path
-        described = describe(folder=path)
+        described = describe_folder(path)
         prefixes = [format.prefix_of(at) if model["name"] else "" for at, model in enumerate(described)]
         self._parts = dict(map(self._read, prefixes, described))
         self.names = list(self._parts)
@@ -33,7 +34,7 @@ class Folder(Models):
         manifest = Manifest.described(described["manifest"])
         with self._reading(prefix + format.CALL) as text:
             fields = json.loads(text)
-            name, call_spec = str(fields["name"]), format.call_from_json(fields, len(manifest.inputs), manifest.outputs)
+            name, call_spec = str(fields["name"]), CallSpec.from_json(fields, len(manifest.inputs), manifest.outputs)
             weights = [
                 WeightInfo(str(name), str(dtype), tuple(map(int, shape))) for name, dtype, shape in fields["weights"]
             ]
@@ -43,7 +44,7 @@ class Folder(Models):
         )
         body = InFolder(self.label, name, os.path.join(self.label, prefix + format.LIBRARY), in_libraries, calls)
         manifest = manifest if manifest.output_rules else manifest.named(call_spec)
-        return name, Parts(manifest, call_spec, body, lambda: weights, described["partners"])
+        return name, Parts(manifest, call_spec, body, weights)
 
     @contextlib.contextmanager
     def _reading(self, name: str) -> Iterator[str]:

@@ -21,8 +21,8 @@ from slimtensor._ops.libraries import library_files
 from slimtensor._runner.manifest import VERSION
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Parts, SeparateWeight
-from slimtensor._runner.runner import update_runners
-from slimtensor._runner.starting import start
+from slimtensor._runner.runner import Runner
+from slimtensor._runner.starting import give_weights, start
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.tensor import Tensor
 
@@ -104,25 +104,24 @@ class _Writer:
                 done += skipped
                 self._advance(skipped)
 
-    def revise(self, parts: Parts, prefix: str, given: Mapping[str, Tensor]) -> tuple[list[Gap], Patches]:
-        """The model is loaded to have its weights replaced and rounded. Each load rounds those that are separate."""
+    def revise(
+        self, parts: Parts, prefix: str, given: Mapping[str, Tensor], runner: Runner | None
+    ) -> tuple[list[Gap], Patches]:
+        """The runner has the weights replaced and rounded. Each load rounds those that are separate."""
         precision, gaps, patches = self._options.precision, list[Gap](), []
         self.lines += [f"precision {precision}"] * bool(precision)
         self.lines += [f"keep-float {pattern}" for pattern in self._options.keep_float]
-        own = {weight.name: given[weight.name] for weight in parts.weights() if weight.name in given}
-        if parts.separate or not (own or precision):
+        if runner is None or parts.separate:
             return gaps, ()
-        with contextlib.closing(start([parts], self._options, {})[0]) as model:
-            update_runners(model.runners, own)
-            for name in own:
-                offset, data = model.runners[0].stored_weight(name)
-                if offset < 0:
-                    raise UnsupportedError(f"the weight {name!r} is frozen, so it can be replaced only at load")
-                patches.append((offset, data.numpy()))
-            if precision:
-                with self.file("compact", prefix + format.COMPACT) as file:
-                    lines, gaps = write_compact(file, parts, model.runners[0])
-                self.lines += [*map(_one_line, lines), *(f"gap {offset} {size}" for offset, size in gaps)]
+        for name in (weight.name for weight in parts.weights if weight.name in given):
+            offset, data = runner.stored_weight(name)
+            if offset < 0:
+                raise UnsupportedError(f"the weight {name!r} is frozen, so it can be replaced only at load")
+            patches.append((offset, data.numpy()))
+        if precision:
+            with self.file("compact", prefix + format.COMPACT) as file:
+                lines, gaps = write_compact(file, parts, runner)
+            self.lines += [*map(_one_line, lines), *(f"gap {offset} {size}" for offset, size in gaps)]
         return gaps, patches
 
     def json(self, name: str, fields: dict[str, Any]) -> None:
@@ -149,16 +148,16 @@ class _Writer:
             yield f"tensor {offset} {dtypes.name_of(values.dtype)} {place} {shape} {stride} {_one_line(weight.name)}"
             yield from [] if weight.memory is None else [f"within {start} {data.nbytes}"]
 
-    def model(self, name: str, parts: Parts, prefix: str, given: Mapping[str, Tensor]) -> None:
+    def model(self, name: str, parts: Parts, prefix: str, given: Mapping[str, Tensor], runner: Runner | None) -> None:
         self.lines += parts.manifest.lines()
-        library, changes = parts.library, self.revise(parts, prefix, given)
+        library, changes = parts.library, self.revise(parts, prefix, given, runner)
         self.copy("library", prefix + format.LIBRARY, library.code, *(() if library.blob else changes))
         if library.blob:
             self.copy("blob", prefix + format.BLOB, library.blob, *changes)
         for kernel, source in library.cubins.items():
             self.kernel(kernel, source)
-        weights = [weight[:3] for weight in parts.weights()]
-        self.json(prefix + format.CALL, {"name": name, **format.call_to_json(parts.call_spec), "weights": weights})
+        weights = [weight[:3] for weight in parts.weights]
+        self.json(prefix + format.CALL, {"name": name, **parts.call_spec.to_json(), "weights": weights})
 
     def libraries(self) -> None:
         """One library's kernels may call another's."""
@@ -197,7 +196,12 @@ def write_folder(
 
     operators says how each model's are served. advance is told the bytes of the models as they are written.
     """
-    with _staging(target) as staged:
+    with _staging(target) as staged, contextlib.ExitStack() as loaded:
+        runners: dict[str, Runner] = {}
+        if options.precision or options.keep_float or (given and not all(parts.separate for parts in models.values())):
+            for name, each in start(models, options, given).items():
+                runners[name] = loaded.enter_context(contextlib.closing(each.runners[0]))
+            give_weights([runners[name] for name, parts in models.items() if not parts.separate], given)
         writer = _Writer(staged, advance, options)
         shutil.copyfile(library_path(), os.path.join(staged, format.RUNTIME))
         tensors: dict[str, list[str]] = {}
@@ -212,12 +216,11 @@ def write_folder(
         for at, (name, parts) in enumerate(models.items()):
             several = len(models) > 1
             writer.lines += [f"model {_one_line(name)}"] * several
-            writer.model(name, parts, format.prefix_of(at) * several, given)
+            writer.model(name, parts, format.prefix_of(at) * several, given, runners.get(name))
             writer.lines += libraries
             writer.lines += tensors.get(name, [])
             writer.lines += [
                 f"library-operator {_one_line(op)}" for op, how in operators[name].items() if how == "library"
             ]
-            writer.lines += [f"shares-state {_one_line(other)}" for other in parts.partners if other in models]
         with writer.file(None, MANIFEST) as file:
             file.write("\n".join([f"slimtensor-manifest {VERSION}", *writer.lines, *common, "end\n"]).encode())

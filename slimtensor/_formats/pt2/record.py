@@ -1,65 +1,79 @@
 """The record that export() adds to a package. Later releases must read this; docs/exporting.md describes it."""
 
+import contextlib
 import json
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from slimtensor._formats.pt2.weights import WeightSpec
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.manifest import Manifest
+from slimtensor._runner.parts import Multiplied
 from slimtensor.errors import FormatError, UnsupportedError
 
 ENTRY = "extra/slimtensor.json"
-VERSION = 1
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+VERSION = 2
+
+
+class Contents(NamedTuple):
+    """All that a load must know of a model, whether it comes from the record or from generated C++."""
+
+    manifest: Manifest
+    call_spec: CallSpec
+    specs: Mapping[str, WeightSpec]
+    holds_weights: bool  # they are in the library, or appended to it
+    multiplied: Callable[[], Sequence[Multiplied]]
+    text: str = ""  # of the manifest, if it was read from that
 
 
 def entry_of(library: str) -> str:
     return library.rpartition("data/aotinductor/")[0] + ENTRY
 
 
-def write(libraries: Mapping[str, Mapping[str, Any]]) -> str:
-    """From the fields of each library, by its entry."""
-    return json.dumps(
-        {"version": VERSION, "libraries": {name.rpartition("/")[2]: libraries[name] for name in libraries}}
-    )
+def write(libraries: Mapping[str, Contents]) -> str:
+    """From the contents of each library, by its entry. The package has a name and metadata of its own."""
+    fields = {
+        library.rpartition("/")[2]: {
+            "manifest": each.manifest._replace(name="", metadata={}).text(),
+            "call": each.call_spec.to_json(),
+            "weights": list(each.specs.values()),
+            "holds_weights": each.holds_weights,
+            "multiplied": each.multiplied(),
+        }
+        for library, each in libraries.items()
+    }
+    return json.dumps({"version": VERSION, "libraries": fields})
 
 
-def read(text: str, library: str) -> dict[str, Any] | None:
-    """None if it is not of this library, as after the package was put together anew."""
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
     try:
-        fields = json.loads(text)
-        if fields["version"] != VERSION:
-            raise UnsupportedError(f"its record has version {fields['version']}, which needs a newer slimtensor")
-        found = fields["libraries"].get(library.rpartition("/")[2])
-        return None if found is None else {**found, "state": list(found["state"]), "symbols": dict(found["symbols"])}
-    except _DAMAGE as error:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError, FormatError) as error:
         raise FormatError(f"its entry {ENTRY} cannot be read: {error!r}") from None
 
 
-def apply(
-    record: Mapping[str, Any], manifest: Manifest, call_spec: CallSpec, specs: Mapping[str, WeightSpec]
-) -> tuple[Manifest, CallSpec]:
-    """Completes what the package itself says."""
-    try:
-        known = Manifest.read(record["manifest"])
-        spec = call_spec.with_known(record["call"], len(known.inputs))
-        if (known.outputs, known.device) != (manifest.outputs, manifest.device):
-            raise ValueError("it is of another model")
-    except (*_DAMAGE, FormatError) as error:
-        raise FormatError(f"its entry {ENTRY} cannot be read: {error!r}") from None
-    return known._replace(
-        name=manifest.name,
-        inputs=[rule._replace(dims=[dim._replace(exact=True) for dim in rule.dims]) for rule in known.inputs],
-        written={weight.own_name: name in record["state"] for name, weight in specs.items()},
-        cpu_features=list(dict.fromkeys([*manifest.cpu_features, *known.cpu_features])),
-        gpu=manifest.gpu,
-        teams=manifest.teams,
-        metadata=manifest.metadata,
-        notes=[*manifest.notes, *known.notes],
-    ), spec
+def fields_of(text: str, library: str) -> dict[str, Any] | None:
+    """With their version. None if the record is not of this library, as after the package was put together anew."""
+    with reading():
+        record = json.loads(text)
+        if record["version"] not in range(1, VERSION + 1):
+            raise UnsupportedError(f"its record has version {record['version']}, which needs a newer slimtensor")
+        found = record["libraries"].get(library.rpartition("/")[2])
+        return None if found is None else {**found, "version": record["version"]}
 
 
-def own_symbols(record: Mapping[str, Any] | None, manifest: Manifest) -> dict[str, str]:
-    """The manifest's name for each symbol of the generated code."""
-    return dict(record["symbols"]) if record else {name: name for name in manifest.symbols}
+def read(fields: Mapping[str, Any], own: Manifest) -> Contents:
+    """own has the name, the device and the metadata that the package gives."""
+    with reading():
+        text = "\n".join([fields["manifest"].rstrip("\n"), *own.lines(), ""])
+        manifest = Manifest.read(text)
+        specs = [
+            WeightSpec(str(name), str(inner), str(dtype), tuple(map(int, shape)), tuple(map(int, stride)), *flags)
+            for name, inner, dtype, shape, stride, *flags in fields["weights"]
+        ]
+        multiplied = [Multiplied(str(name), *flags) for name, *flags in fields["multiplied"]]
+        call_spec = CallSpec.from_json(fields["call"], len(manifest.inputs), manifest.outputs)
+        return Contents(
+            manifest, call_spec, {w.name: w for w in specs}, fields["holds_weights"], lambda: multiplied, text
+        )

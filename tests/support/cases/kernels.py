@@ -31,6 +31,21 @@ def detection():
 
 
 @case
+def borrowing():
+    """Generated code works in place on the results of two operators, whose kernels return memory that is not theirs."""
+    for name in "same", "cached":
+        operator = torch.library.custom_op(
+            f"tests::{name}", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
+        )
+        operator.register_fake(lambda x: torch.empty_like(x))
+
+    def forward(s, x):
+        return torch.ops.tests.same(x) * 2 + 1, torch.ops.tests.same(s.w) * 3, torch.ops.tests.cached(s.w + 1) * 5
+
+    return Case(Fn(forward, w=torch.nn.Parameter(torch.randn(64))), (torch.randn(64),))
+
+
+@case
 def sound_and_stress():
     """A log-mel front end as Whisper's, the stress of a periodic cell, and complex arithmetic with a dynamic size."""
 

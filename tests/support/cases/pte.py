@@ -43,6 +43,12 @@ def dynamic():
     return Case(module, (image, torch.randn(3, 1, 1)), dynamic=({0: batch}, {0: batch}))
 
 
+def second():
+    """It reads the second row of its first input, and the second column of its other."""
+    dynamic = {0: Dim("rows", min=2, max=64)}, {1: Dim("columns", min=2, max=64)}
+    return Case(Fn(lambda self, x, y: x[1] * 2 + y[:, 1]), (torch.randn(5, 4), torch.randn(4, 8)), dynamic=dynamic)
+
+
 def mutate():
     """Changes its float16 input, and has an argument that is not a tensor."""
     return Case(Fn(lambda self, x, factor: x.add_(1) * factor), (torch.randn(4).half(), 3))

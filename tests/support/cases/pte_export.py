@@ -1,6 +1,7 @@
 """python -m support.cases.pte_export GROUP FOLDER: write a group of programs with ExecuTorch's own exporter."""
 
 import contextlib
+import functools
 import os
 import sys
 import tempfile
@@ -88,7 +89,9 @@ def cpu(folder):
     save(lower([pte.pair, pte.accumulate], constants=pte.CONSTANTS, **state), folder / "portable")
     save(lower([pte.pair], external_constants=True), folder / "external")
     makers = [pte.pair, pte.accumulate, pte.dynamic, pte.mutate]
-    program = lower(makers, lambda specs: AotiPartitioner(CpuAotiBackend.__name__, specs), pte.CONSTANTS)
+    partitioner = functools.partial(AotiPartitioner, CpuAotiBackend.__name__)
+    save(lower([pte.second], partitioner), folder / "second")
+    program = lower(makers, partitioner, pte.CONSTANTS)
     save(program, folder / "aoti")
     save_bundle(program, folder / "aoti", [pte.pair, pte.accumulate])
 

@@ -164,3 +164,68 @@ def viewed_images():
     lines = nn.Sequential(nn.Conv1d(20, 16, 3, padding=1), nn.GELU(), nn.Conv1d(16, 16, 3, 2, 1), nn.ReLU())
     model = Fn(forward, linear=nn.Linear(20, 20), conv=nn.Conv2d(20, 8, 3, padding=1), lines=lines)
     return Case(model, (torch.randn(1, 6, 20),), record={})
+
+
+@case
+def fragile():
+    """It changes its state and may then fail, by an index or a division. Its past may be empty."""
+
+    def forward(s, x, ids, a, b, past):
+        seen = s.seen.add_(s.table[ids].sum(0) + s.head(s.total.add_(x.sum(0))))
+        quotients = [torch.div(a.to(dtype), b.to(dtype), rounding_mode="trunc") for dtype in (a.dtype, torch.int32)]
+        return seen.clone(), *quotients, a.sum() // b[0], torch.cat([past, x])
+
+    state = {"total": torch.zeros(16), "seen": torch.zeros(16)}
+    module = Fn(forward, **state, table=nn.Parameter(torch.randn(10, 16)), head=nn.Linear(16, 16))
+    args = torch.ones(4, 16), torch.tensor([1, 2]), torch.arange(50) - 20, torch.arange(1, 51), torch.randn(3, 16)
+    return Case(module, args, record={"dynamic_shapes": ((None, None, None, None, {0: Dim("past", min=0)}),)})
+
+
+@case
+def fragile_pair():
+    shared = Fn(None, total=torch.zeros(16), table=torch.randn(10, 16))
+    forwards = {
+        "add": (lambda s, ids: s.shared.total.add_(s.shared.table[ids].sum(0)).clone(), torch.tensor([1, 2])),
+        "read": (lambda s, x: x + s.shared.total, torch.ones(4, 16)),
+    }
+    return {name: Case(Fn(forward, shared=shared), (x,), record={}) for name, (forward, x) in forwards.items()}
+
+
+@case
+def pictures():
+    """From bytes to bytes and to a mask; an image that comes channels-last and is pooled; a draw of a dynamic size; and
+    results under names."""
+
+    def forward(s, image, pixels, mean):
+        levels = s.filter(image.float() / 255)
+        drawn = mean + torch.randn(mean.shape, generator=None, device=mean.device, dtype=mean.dtype)
+        pooled = s.body(pixels.permute(0, 3, 1, 2))
+        named = {"bytes": (levels * 255).to(torch.uint8), "mask": levels > 0.5, "drawn": drawn}
+        return named | {"logits": s.head(pooled), "boxes": s.boxes(pooled), "gram": (s.left @ pooled.T).T}
+
+    members = {
+        "filter": nn.Sequential(nn.Conv2d(3, 32, 3, 1, 1), nn.ReLU(), nn.Conv2d(32, 3, 3, 1, 1), nn.Sigmoid()),
+        "body": nn.Sequential(
+            nn.Conv2d(32, 64, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 64, 3, groups=2),
+            nn.AdaptiveAvgPool2d(1), nn.Flatten(),
+        ),
+    }  # fmt: skip
+    module = Fn(
+        forward, **members, head=nn.Linear(64, 16), boxes=nn.Linear(64, 4), left=nn.Parameter(torch.randn(32, 64))
+    )
+    args = (
+        torch.randint(256, (1, 3, 256, 256), dtype=torch.uint8),
+        torch.randn(2, 16, 16, 32),
+        torch.zeros(1, 4, 16, 12),
+    )
+    return Case(module, args, record={"dynamic_shapes": ((None, None, {2: Dim.AUTO, 3: Dim.AUTO}),)})
+
+
+@case
+def unasserted():
+    """A Python operator with a column-major result, in code that asserts no layout."""
+    from support.cases import packaging
+
+    example = packaging.custom()
+    record = {"dynamic_shapes": (example.dynamic,), "inductor_configs": {"size_asserts": False}, "check": False}
+    return Case(example.module, example.args, record=record)

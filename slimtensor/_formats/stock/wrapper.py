@@ -1,4 +1,4 @@
-"""Finds the parts of a package's wrapper.cpp, the only record of what its model takes."""
+"""Finds the parts of a package's wrapper.cpp."""
 
 import codecs
 import re
@@ -46,7 +46,7 @@ class Wrapper:
                 "the constructor in its wrapper.cpp is not understood; export it with torch 2.9 to 2.16"
             )
         self.outputs = int(counts[2])
-        self._holds_weights = counts[5] != "false"
+        self.holds_weights = counts[5] != "false"  # in the library, or appended to it
 
     def section(self, start: str, end: str) -> str:
         first = self.text.find(start)
@@ -54,10 +54,6 @@ class Wrapper:
         if first < 0 or last < 0:
             raise FormatError(f"its wrapper.cpp has no {start!r}: it is damaged, or from a torch before 2.9")
         return self.text[first:last]
-
-    def holds_weights(self) -> bool:
-        """Whether they are in the library, or appended to it."""
-        return self._holds_weights
 
     def kernel_parameters(self) -> dict[str, list[str]]:
         """The names of the parameters of each function that launches a Triton kernel."""

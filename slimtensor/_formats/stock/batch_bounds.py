@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Mapping
 
 from slimtensor._core.expressions import Expression, evaluate
-from slimtensor._formats.pt2.cpp_expressions import parse_list
-from slimtensor._formats.pt2.kernels import kernel_bodies
-from slimtensor._formats.pt2.wrapper import Wrapper
-from slimtensor._formats.pt2.writes import split_arguments, view_origins
+from slimtensor._formats.stock.cpp_expressions import parse_list
+from slimtensor._formats.stock.kernels import kernel_bodies
+from slimtensor._formats.stock.wrapper import Wrapper
+from slimtensor._formats.stock.writes import split_arguments, view_origins
 
 _THRESHOLD = 16
 _CONVOLUTION = re.compile(r"aoti_torch_cpu_(?:mkldnn__)?convolution\w*\(")

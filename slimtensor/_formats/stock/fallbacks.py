@@ -1,12 +1,12 @@
 """What a package records of the calls that leave its library."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from slimtensor._formats.calls import Assumption, Fallbacks, read_nodes
-from slimtensor._formats.pt2.buffer_dtypes import dtypes_read
-from slimtensor._formats.pt2.cpp_expressions import parse_list
-from slimtensor._formats.pt2.wrapper import Wrapper
+from slimtensor._formats.calls import Assumption, Fallbacks, Node
+from slimtensor._formats.stock.buffer_dtypes import dtypes_read
+from slimtensor._formats.stock.cpp_expressions import parse_list
+from slimtensor._formats.stock.wrapper import Wrapper
 
 _ASSERTED = re.compile(
     r'assert_size_stride\((\w+), \{([^{}\n]*)\}, \{([^{}\n]*)\}(?:, "[^"]*", cached_torch_dtype_(\w+))?'
@@ -16,11 +16,14 @@ _UNIQUE = re.compile(r'assert_size_stride\((\w+), [^\n"]*"torch\.ops\.aten\.uniq
 _SHIM_CALL = re.compile(r"\b(aoti_torch_\w+)\((.*&\w+_handle.*)")
 
 
-def read_fallbacks(wrapper: Wrapper, nodes: str | None, names: Mapping[str, str]) -> Fallbacks:
+def read_fallbacks(
+    wrapper: Wrapper, nodes: Sequence[Node], names: Mapping[str, str], layouts: Mapping[str, Assumption]
+) -> Fallbacks:
+    """layouts are known from elsewhere."""
     assumptions = {
         buffer: Assumption(parse_list(sizes, names), parse_list(strides, names), dtype or None)
         for buffer, sizes, strides, dtype in _ASSERTED.findall(wrapper.body)
-    }
+    } | dict(layouts)
     read = dtypes_read(wrapper)
     for buffer in _UNIQUE.findall(wrapper.body):
         if buffer not in read and f"reinterpret_tensor_wrapper({buffer}," not in wrapper.body:
@@ -31,4 +34,4 @@ def read_fallbacks(wrapper: Wrapper, nodes: str | None, names: Mapping[str, str]
     shim_results: dict[str, list[list[str]]] = {}
     for shim, arguments in _SHIM_CALL.findall(wrapper.body):
         shim_results.setdefault(shim, []).append(re.findall(r"&(\w+)_handle", arguments))
-    return Fallbacks(read_nodes(nodes) if nodes else [], assumptions, shim_results)
+    return Fallbacks(nodes, assumptions, shim_results)

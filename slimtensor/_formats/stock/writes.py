@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from slimtensor._core import operators
 from slimtensor._formats.calls import Node
-from slimtensor._formats.pt2.wrapper import Wrapper
+from slimtensor._formats.stock.wrapper import Wrapper
 
 _WRITTEN = re.compile(r"\((?!const )[\w:<> ]+\*\)\((\w+)\.data_ptr\(\)\)")
 _READS = [
@@ -31,12 +31,12 @@ _USE = re.compile(r"\b([A-Za-z_]\w*)\b(?!\.(?:reset|sizes|strides)\(\))")
 
 def split_arguments(text: str) -> list[str]:
     arguments, depth = [""], 0
-    for letter in text:
-        depth += (letter in "({") - (letter in ")}")
-        if letter == "," and depth == 0:
+    for part in re.split(r"([(){},])", text):
+        depth += (part in ("(", "{")) - (part in (")", "}"))
+        if part == "," and depth == 0:
             arguments.append("")
         else:
-            arguments[-1] += letter
+            arguments[-1] += part
     return arguments
 
 

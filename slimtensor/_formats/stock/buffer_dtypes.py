@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from slimtensor._formats.pt2.wrapper import Wrapper
+from slimtensor._formats.stock.wrapper import Wrapper
 
 _DTYPES = {
     **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},

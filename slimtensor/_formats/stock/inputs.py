@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from slimtensor._core import dtypes
 from slimtensor._core.expressions import Expression, Operation, Size, evaluate, leaves, product, value_at
-from slimtensor._formats.pt2.batch_bounds import indexes_fixed_memory, is_choice
-from slimtensor._formats.pt2.cpp_expressions import parse_list
-from slimtensor._formats.pt2.wrapper import WAY_OUT, Wrapper
+from slimtensor._formats.stock.batch_bounds import indexes_fixed_memory, is_choice
+from slimtensor._formats.stock.cpp_expressions import parse_list
+from slimtensor._formats.stock.wrapper import WAY_OUT, Wrapper
 from slimtensor._runner.manifest import DimRule, InputRule, Manifest
 from slimtensor.errors import FormatError, UnsupportedError
 

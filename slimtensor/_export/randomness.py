@@ -1,19 +1,10 @@
-"""Which results of eager mode a right package may differ from: random ones, and those that a tie or a sign decides."""
+"""Which results of eager mode depend on random numbers, so that a right package differs from them."""
 
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-
-# Each with the place of the indices among its results.
-_CHOOSING = dict.fromkeys(
-    ("topk", "sort", "kthvalue", "max", "min", "median", "nanmedian", "mode", "cummax", "cummin"), 1
-)
-_CHOOSING |= {"argmax": 0, "argmin": 0}
-# Each with the results that may change sign together.
-_SIGNED = {"_linalg_eigh": (1,), "linalg_eig": (1,), "_linalg_svd": (0, 2), "linalg_qr": (0, 1)}
-_ROUNDINGS = 8  # by which two right results may differ before a step that magnifies it
 
 
 def arguments_of(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
@@ -62,40 +53,4 @@ class Randomness(TorchDispatchMode):  # type: ignore[misc]
             self._everything |= isinstance(results, (bool, int, float))
             for tensor in _tensors(results if results is not None else args):
                 self._reached[tensor.untyped_storage()._cdata] = tensor.untyped_storage()
-        return results
-
-
-class OtherChoices(TorchDispatchMode):  # type: ignore[misc]
-    """Breaks ties, picks signs and rounds to integers in other ways that are as right."""
-
-    supports_higher_order_operators = True
-
-    def __init__(self, seed: int) -> None:
-        super().__init__()
-        self._random = torch.Generator().manual_seed(seed)
-
-    def _noise(self, tensor: Any) -> Any:
-        return (2 * torch.rand(tensor.shape, generator=self._random, dtype=torch.float64) - 1).to(tensor.device)
-
-    def nudged(self, tensor: Any) -> Any:
-        """As a few roundings might leave it."""
-        if not tensor.is_floating_point() or tensor.element_size() == 1:
-            return tensor
-        roundings = _ROUNDINGS if tensor.element_size() > 2 else 1
-        change = 1 + roundings * torch.finfo(tensor.dtype).eps * self._noise(tensor)
-        return torch.empty_like(tensor).copy_(tensor.double() * change)
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(getattr(func, "overloadpacket", None), "__name__", ""), kwargs or {}
-        if name == "round" or name.startswith(("quantize_per", "fake_quantize")):
-            args = self.nudged(args[0]), *args[1:]
-        results = func(*args, **kwargs)
-        if name in _SIGNED:
-            return tuple(-part if at in _SIGNED[name] else part for at, part in enumerate(results))
-        if name in _CHOOSING and (isinstance(results, tuple) or not _CHOOSING[name]) and not kwargs.get("stable"):
-            keys = self.nudged(args[0]).double()
-            other = func(
-                keys + (1e-30 if args[0].is_floating_point() else 0.25) * self._noise(keys), *args[1:], **kwargs
-            )
-            return (results[0], other[1]) if _CHOOSING[name] else other
         return results
