@@ -14,7 +14,7 @@ from slimtensor._runner.manifest import describe
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Models
 from slimtensor._runner.runner import Runnable, clone_runners, reset_runners, tensors_for, update_runners
-from slimtensor._runner.starting import give_weights, start
+from slimtensor._runner.starting import start
 from slimtensor._runner.weights import WeightSource, WeightView, tensors_of
 from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.signature import InputSpec, OutputSpec
@@ -186,8 +186,8 @@ def make_models(
         for runnable in started.values():
             undo.callback(runnable.close)
         runners = [runner for name in names if not every[name].separate for runner in started[name].runners]
-        if weights is not None:
-            give_weights(runners, given if source.kind == ".pt2" else tensors_for(runners, weights, label))
+        if weights is not None and source.kind != ".pt2":
+            update_runners(runners, tensors_for(runners, weights, label), keep=True)
         if not own_state and len(source.names) > 1:
             state = [weight.name for runner in runners for weight, is_state in runner.weights if is_state]
             if partners := tuple(source.partners_of(names[0], state)):

@@ -278,6 +278,7 @@ void Container::take_weights(const ModelSource& source, const Manifest& manifest
   for (const NamedTensor& given : source.weights) {
     by_name.emplace(given.name, &given);
   }
+  supplied_ = stored_.size() < weights_.size();
   std::vector<std::string> missing;
   for (size_t i = 0; i < weights_.size(); ++i) {
     Weight& weight = weights_[i];

@@ -41,6 +41,8 @@ class Container {
   const std::vector<Weight>& weights() const { return weights_; }
   // By its name in the module; null if there is none.
   const Weight* find(std::string_view name) const;
+  // Whether its library holds none of its weights, which the source then supplied.
+  bool was_supplied() const { return supplied_; }
   const FolderCopies& folder_copies() const { return folder_copies_; }
   // Throws if its weights can no longer be trusted.
   void check_usable() const;
@@ -91,6 +93,7 @@ class Container {
   std::shared_ptr<LoadedCode> loaded_;
   CallContext context_;
   bool folds_ = false;  // it computes some weights from others
+  bool supplied_ = false;
   bool stateful_ = false;
   bool abandoned_ = false;
   bool state_on_host_ = false;

@@ -85,13 +85,19 @@ std::vector<std::shared_ptr<Model>> load_models(std::span<ModelSource> sources, 
     for (size_t earlier = 0; share && earlier < models.size(); ++earlier) {
       share_with(*models[earlier], source);
     }
+    const std::vector<NamedTensor> given = source.weights;
     if (source.folder) {  // and the choices that it was unpacked with, which were checked then
       source.folder->read_weights(source);
       source.options.precision = std::max(source.options.precision, source.compact.precision);
       std::ranges::copy(source.compact.keep_float, std::back_inserter(source.options.keep_float));
     }
     auto model = std::make_shared<Model>(source, std::move(manifests[models.size()]));
-    enrol(*models.emplace_back(std::move(model)));
+    Model* const loaded = models.emplace_back(std::move(model)).get();
+    enrol(*loaded);
+    if (!given.empty() && (source.folder || !loaded->container().was_supplied())) {
+      update_weights({&loaded, 1}, given);
+      loaded->keep_state();
+    }
   }
   require_effect(models, asked);
   return models;

@@ -161,11 +161,14 @@ def clone_runners(runners: Sequence[Runner]) -> list[Runner]:
     ]
 
 
-def update_runners(runners: Sequence[Runner], weights: Mapping[str, Tensor]) -> None:
+def update_runners(runners: Sequence[Runner], weights: Mapping[str, Tensor], keep: bool = False) -> None:
+    """With keep, a reset returns to the state that this leaves."""
     tensors = [(ffi.new("char[]", name.encode()), tensor.handle) for name, tensor in weights.items()]
     if runners:
         models = [runner.model for runner in runners]
         check(lib.slim_model_update_all(models, len(models), tensors, len(tensors)))
+    for runner in runners if keep else ():
+        check(lib.slim_model_keep_state(runner.model))
 
 
 def reset_runners(runners: Sequence[Runner]) -> None:

@@ -1,19 +1,19 @@
 """Loads the libraries of Parts on the native runner."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from slimtensor._core.native import check, ffi, lib
 from slimtensor._runner.options import Options, Sources
 from slimtensor._runner.parts import InFolder, Library, Parts, SeparateWeight
-from slimtensor._runner.runner import Runnable, Runner, add_source, device_for, update_runners
+from slimtensor._runner.runner import Runnable, Runner, add_source, device_for
 from slimtensor.tensor import Tensor
 
 
 def start(
     models: Mapping[str, Parts], options: Options, given: Mapping[str, Tensor], own_state: bool = True
 ) -> dict[str, Runnable]:
-    """given supplies separate weights, and is read in place where it can be. On a failure nothing stays loaded."""
+    """given supplies or replaces weights, and is read in place where it can be. On a failure nothing stays loaded."""
     # Beside a model for a GPU, which is the one that `device` is for, a source may have some for the CPU.
     mixed = len({parts.manifest.device for parts in models.values()}) > 1
     sources, libraries = Sources(), []
@@ -21,7 +21,7 @@ def start(
         own = [(parts, None if mixed and parts.manifest.device == "cpu" else options.device)]
         for each, place in own if isinstance(parts.body, (Library, InFolder)) else parts.body.libraries:
             device = device_for(each.manifest, place)
-            offered = (SeparateWeight(weight, True, values) for weight, values in given.items())
+            offered = (SeparateWeight(w.name, True, given[w.name]) for w in each.weights if w.name in given)
             weights = list(each.separate.take(device, given) if each.separate else offered)
             add_source(sources, each, options._replace(device=device), name, own_state, weights)
             libraries.append((each, device, weights))
@@ -46,11 +46,3 @@ def start(
         }
         undo.pop_all()
     return started
-
-
-def give_weights(runners: Sequence[Runner], given: Mapping[str, Tensor]) -> None:
-    """As an update, after which a reset keeps them. Separate weights need none, as start() supplied them."""
-    held = {name for runner in runners for name in runner.weight_names()}
-    update_runners(runners, {name: values for name, values in given.items() if name in held})
-    for runner in runners:
-        check(lib.slim_model_keep_state(runner.model))

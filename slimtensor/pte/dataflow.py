@@ -59,3 +59,21 @@ def input_counts(plan: schema.ExecutionPlan) -> dict[int, int]:
             counts[id(call)] = max((i + 1 for i, index in enumerate(call.args) if index in known), default=0)
         known.update(mentions(plan, values_of(call)))
     return counts
+
+
+def origins_of(plan: schema.ExecutionPlan) -> dict[int, int]:
+    """For each copy between host and device, the value that it goes back to."""
+    origins: dict[int, int] = {}
+    for source, target in filter(None, (transfer_of(plan, call) for call in calls_of(plan))):
+        origins[target] = origins.get(source, source)
+    return origins
+
+
+def only_call(plan: schema.ExecutionPlan, inputs: list[int], outputs: list[int]) -> schema.DelegateCall | None:
+    """If one delegate takes the method's inputs and gives its outputs, and the rest is copies."""
+    calls = [call for call in calls_of(plan) if not isinstance(call, schema.FreeCall) and not transfer_of(plan, call)]
+    if len(calls) != 1 or not isinstance(call := calls[0], schema.DelegateCall):
+        return None
+    origins = origins_of(plan)
+    same = [origins.get(i, i) for i in call.args] == [origins.get(i, i) for i in inputs + outputs]
+    return call if same and input_counts(plan)[id(call)] == len(inputs) else None

@@ -71,6 +71,10 @@ def scalar_of(value: object) -> Scalar:
     return next(iter(vars(value).values()), None) if isinstance(value, SCALARS) else None
 
 
+def tensor_inputs(plan: schema.ExecutionPlan) -> list[int]:
+    return [index for index in plan.inputs if not isinstance(plan.values[index].val, SCALARS)]
+
+
 def _value_info(plan: schema.ExecutionPlan, index: int) -> TensorInfo | ScalarInfo:
     value = plan.values[index].val
     if isinstance(value, schema.Tensor):

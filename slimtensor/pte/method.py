@@ -16,7 +16,7 @@ from slimtensor.errors import FormatError, RunError, UnsupportedError
 from slimtensor.pte import dataflow, delegate, gate, mapping, payload, schema
 from slimtensor.pte.input_rules import LibraryChecks
 from slimtensor.pte.memory import Frame, Slot, initial_value, slot_of, state_key
-from slimtensor.pte.metadata import SCALARS, scalar_of
+from slimtensor.pte.metadata import SCALARS, scalar_of, tensor_inputs
 from slimtensor.pte.named_data import NamedDataMap
 from slimtensor.pte.program import PTEFile
 from slimtensor.pte.references import calls_of
@@ -47,7 +47,7 @@ class Plan:
     ) -> None:
         """outputs are the values to return. The plan has only instructions that can be run."""
         self.file, self.plan, self.outputs, self.setting, self.shared = pte_file, plan, outputs, setting, shared
-        self.inputs = [index for index in plan.inputs if not isinstance(plan.values[index].val, SCALARS)]
+        self.inputs = tensor_inputs(plan)
         self.scalars = {i: scalar_of(plan.values[i].val) for i in outputs if isinstance(plan.values[i].val, SCALARS)}
         self.slots = {i: slot_of(plan, i, setting) for i in self.inputs + outputs if i not in self.scalars}
         self.steps: list[Step] = []
@@ -66,8 +66,8 @@ class Plan:
         self.manifest = manifest._replace(inputs=self._input_rules(), outputs=len(outputs), output_rules=rules).named(
             call_spec
         )
-        self.is_direct = self._is_direct()
-        if self.is_direct:  # its delegate then checks the inputs, and names them
+        self.is_direct = not self.kept and dataflow.only_call(plan, self.inputs, outputs) is not None
+        if self.is_direct:  # its runner then makes the copies, checks the inputs, and names them
             inputs = self.libraries[0][0].manifest.inputs
             inputs[:] = [own._replace(name=rule.name) for own, rule in zip(inputs, self.manifest.inputs, strict=True)]
 
@@ -115,17 +115,12 @@ class Plan:
             known.update(step.reads + step.writes)
         return kept
 
-    def _origins(self) -> dict[int, int]:
-        """For each copy between host and device, the value that it goes back to."""
-        origins: dict[int, int] = {}
-        for step in self.steps:
-            if step.kind == "transfer":
-                origins[step.writes[0]] = origins.get(step.reads[0], step.reads[0])
-        return origins
-
     def _input_rules(self) -> list[InputRule]:
         """A delegate that takes an input knows more about its sizes than the program does."""
-        origins, changed = self._origins(), {step.reads[1] for step in self.steps if step.kind == "assign"}
+        origins, changed = (
+            dataflow.origins_of(self.plan),
+            {step.reads[1] for step in self.steps if step.kind == "assign"},
+        )
         known: dict[int, InputRule] = {}
         for step in self.steps:
             if step.kind == "delegate":
@@ -141,13 +136,6 @@ class Plan:
                 ]
             rules.append(rule._replace(use="written") if index in changed else rule)
         return rules
-
-    def _is_direct(self) -> bool:
-        """Whether the method is one delegate and the copies around it, which its runner can make by itself."""
-        origins, steps = self._origins(), [step for step in self.steps if step.kind != "transfer"]
-        if len(steps) != 1 or self.kept or [origins.get(index, index) for index in steps[0].reads] != self.inputs:
-            return False
-        return steps[0].kind == "delegate" and [origins.get(index, index) for index in self.outputs] == steps[0].writes
 
 
 class Method:

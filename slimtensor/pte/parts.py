@@ -11,12 +11,11 @@ from slimtensor.errors import DeviceError, FormatError, InputError, UnsupportedE
 from slimtensor.pte import dataflow, delegate, mapping, payload, schema
 from slimtensor.pte.bundle import read_program
 from slimtensor.pte.memory import state_key
-from slimtensor.pte.metadata import SCALARS, plan_meta, scalar_of
+from slimtensor.pte.metadata import SCALARS, plan_meta, scalar_of, tensor_inputs
 from slimtensor.pte.method import Plan
 from slimtensor.pte.named_data import NamedDataMap
 from slimtensor.pte.program import PTEFile
 from slimtensor.pte.ptd import PTDFile
-from slimtensor.pte.references import calls_of
 from slimtensor.pte.tensors import tensor_info
 from slimtensor.tensor import Tensor
 
@@ -53,22 +52,6 @@ def _given_data(weights: object) -> NamedDataMap:
             kinds = ".ptd paths or bytes, PTDFiles or a NamedDataMap"
             raise InputError(f"the weights of a .pte are {kinds}, got {type(source).__name__}")
     return NamedDataMap(*sources)
-
-
-def _only_call(plan: schema.ExecutionPlan, outputs: list[int]) -> tuple[schema.DelegateCall, int] | None:
-    """With its number of inputs, if it takes the method's inputs, gives its outputs, and the rest is copies."""
-    origins: dict[int, int] = {}
-    calls = []
-    for call in calls_of(plan):
-        if transfer := dataflow.transfer_of(plan, call):
-            origins[transfer[1]] = origins.get(transfer[0], transfer[0])
-        elif not isinstance(call, schema.FreeCall):
-            calls.append(call)
-    if len(calls) != 1 or not isinstance(calls[0], schema.DelegateCall):
-        return None
-    inputs = [index for index in plan.inputs if not isinstance(plan.values[index].val, SCALARS)]
-    same = [origins.get(i, i) for i in calls[0].args] == [origins.get(i, i) for i in inputs + outputs]
-    return (calls[0], len(inputs)) if same and dataflow.input_counts(plan)[id(calls[0])] == len(inputs) else None
 
 
 class Program(Models):
@@ -150,15 +133,15 @@ class Program(Models):
         setting = self.setting(plan)
         self.prepare(plan)
         call_spec, outputs = call_spec_of(plan)
-        if (only := _only_call(plan, outputs)) is None:
+        inputs = tensor_inputs(plan)
+        if (call := dataflow.only_call(plan, inputs, outputs)) is None:
             raise UnsupportedError(f"{setting.label} is more than one delegate call, so it runs only from its own file")
-        call, count = only
         found = payload.payload_of(self.file, plan, plan.delegates[call.delegate_index])
         assert found is not None
         device = self.gpu or payload.target_of(plan.delegates[call.delegate_index])
         library = delegate.library_of(found, device if len(found.variants) > 1 else "cpu", self.data)
-        inputs = [tensor_info(plan, index) for index in call.args[:count]]
-        parts = delegate.parts_of(found, library, device, inputs, len(outputs), setting)
+        infos = [tensor_info(plan, index) for index in call.args[: len(inputs)]]
+        parts = delegate.parts_of(found, library, device, infos, len(outputs), setting)
         manifest = parts.manifest._replace(output_rules=delegate.output_rules(plan, outputs)).named(call_spec)
         return parts._replace(manifest=manifest, call_spec=call_spec)
 

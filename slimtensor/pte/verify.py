@@ -13,7 +13,7 @@ from slimtensor._runner.options import Options
 from slimtensor.errors import FormatError, InputError
 from slimtensor.model import Model, make_models
 from slimtensor.pte import bundle, mapping
-from slimtensor.pte.metadata import SCALARS, scalar_of
+from slimtensor.pte.metadata import SCALARS, scalar_of, tensor_inputs
 from slimtensor.pte.parts import Program
 from slimtensor.pte.tensors import host_tensor, layout_info
 
@@ -116,7 +116,7 @@ def verify_bundle(
     cases: list[CaseReport] = []
     for suite in suites:
         plan = loader.file.method(suite.method_name)
-        tensors = [index for index in plan.inputs if not isinstance(plan.values[index].val, SCALARS)]
+        tensors = tensor_inputs(plan)
         changed = [tensors.index(index) for index in plan.outputs if index in tensors]
         with loader.setting(plan).files:
             model = make_models(loader, [plan.name], Options(loader.device))[plan.name]

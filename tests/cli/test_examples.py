@@ -112,7 +112,9 @@ def test_cpp_classes(cli, command, tmp_path):
     flags = "-std=c++17", "-Wall", "-Wextra", "-Werror", "-pedantic", "-fsanitize=address"
     linking = shlex.split(command("config", "--cflags", "--ldflags"))
     run("c++", *flags, Path(__file__).with_name("classes.cpp"), *linking, "-o", tmp_path / "classes")
-    printed = np.float32(run(tmp_path / "classes", *folders).split())
+    # GCC 12's leak checker misreads a library's thread-locals that happen to lie 16 bytes into a page, and crashes.
+    environment = {**os.environ, "ASAN_OPTIONS": "intercept_tls_get_addr=0"}
+    printed = np.float32(run(tmp_path / "classes", *folders, env=environment).split())
     assert_close(printed, basic.mlp().eager(np.ones((8, 16), np.float32)).ravel())
 
 

@@ -208,6 +208,25 @@ def test_c_loads_and_clones_the_models_of_a_folder_together(unpack):
         lib.slim_model_delete(model)
 
 
+def test_weights_that_c_gives_a_load_replace_the_models_own_or_are_refused(unpack):
+    path, model = ffi.new("char[]", os.fsencode(unpack(recorded.fragile.path))), ffi.new("SlimModel**")
+    values, result = st.asarray(np.arange(16, dtype=np.float32)), ffi.new("AtenTensorHandle*")
+
+    def create(name):
+        weights = ffi.new("SlimNamedTensor[]", [(text := ffi.new("char[]", name), values.handle)])
+        fields = {"struct_size": ffi.sizeof("SlimModelSource"), "folder": path, "weights": weights, "num_weights": 1}
+        check(lib.slim_model_create(ffi.new("SlimModelSource*", fields), model))
+        return text
+
+    with pytest.raises(st.InputError, match="no weight named 'totals'"):
+        create(b"totals")
+    for name in map(create, [b"total", b"head.bias"]):
+        check(lib.slim_model_reset(model[0]))
+        check(lib.slim_model_read_weight(model[0], name, result))
+        lib.slim_model_delete(model[0])
+        assert st.Tensor.from_handle(result[0]).numpy().tolist() == list(range(16))
+
+
 def test_no_sharer_sees_half_an_update():
     example = packaging.embedded()
     versions = [

@@ -14,8 +14,11 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
+import torch
+
+import slimtensor as st
 from support import cases
-from support.cases import CACHE, assert_close, basic, packaging, to_numpy
+from support.cases import CACHE, assert_close, basic, packaging, recorded, to_numpy
 
 
 @cases.case
@@ -27,8 +30,23 @@ def spectral():
     )
 
 
-spectral.make.__module__ = "support.versions"
+@cases.case
+def through_export():
+    """With work for each pass, state, a dynamic size, and a view that depends on a layout."""
+
+    def forward(s, image):
+        logits, features = s.net(image)
+        return logits, s.calls.add_(1) * s.net.stem(image).as_strided((2, 5), (7, 3)), features
+
+    example = recorded.fused()
+    module = cases.Fn(forward, net=example.module, calls=torch.zeros(5))
+    record = {"dynamic_shapes": ((example.record["dynamic_shapes"]["image"],),), "cpu": "native"}
+    return cases.Case(module, example.args, record=record)
+
+
+spectral.make.__module__ = through_export.make.__module__ = "support.versions"
 VERSIONS = ["2.9.1", "2.10.0", "2.11.0", "2.12.1", "2.13.0", "2.14.1", "2.15.0", "2.16.0"]
+NEEDED = ["numpy", "setuptools", "packaging", "cffi", "ml_dtypes", "flatbuffers", "tqdm"]
 CASES = {
     "Convolution, attention": basic.vision_transformer,
     "Nested arguments": basic.nested,
@@ -39,6 +57,7 @@ CASES = {
     "Folded": packaging.folded,
     "Frozen": packaging.frozen,
     "FFT, linear algebra": spectral,
+    "`export()`": through_export,
 }
 
 
@@ -52,7 +71,7 @@ def export_all(version, folder):
         python = f"{venv}/bin/python"
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         install = [python, "-m", "pip", "install", "-q", "--no-cache-dir", "--no-compile"]
-        subprocess.run([*install, f"torch=={version}", "numpy", "setuptools", "packaging"], check=True)
+        subprocess.run([*install, f"torch=={version}", *NEEDED], check=True)
         for case in missing:
             command = [
                 python,
@@ -66,6 +85,7 @@ def export_all(version, folder):
                 **os.environ,
                 "TORCHINDUCTOR_CACHE_DIR": f"{venv}/inductor",
                 "TMPDIR": venv,
+                "PYTHONPATH": str(Path(__file__).parents[2]),
                 "PYTHONDONTWRITEBYTECODE": "",
             }
             done = subprocess.run(
@@ -76,8 +96,6 @@ def export_all(version, folder):
 
 
 def verdict(case, path):
-    import slimtensor as st  # which the exporting environments lack
-
     if not path.exists():
         return "not exportable"
     example = case()

@@ -50,7 +50,7 @@ typedef struct SlimModelSource {
   size_t num_cubins;
   /* For a library that holds no weights: a blob of them all, or tensors by their original names. The model shares
    * those tensors' memory unless it is read-only, and trusts their shapes. The caller must not change it; calls and
-   * updates do. */
+   * updates do. For a model that has weights of its own, the tensors replace those, also for a reset. */
   SlimFileRange blob;
   const SlimNamedTensor* weights;
   size_t num_weights;
@@ -58,7 +58,7 @@ typedef struct SlimModelSource {
    * of that signature, which must outlive the model, or null. */
   void* (*resolve)(void* context, const char* name);
   void* resolve_context;
-  /* If it is set, this unpacked folder gives the library, manifest, cubins and weights. */
+  /* If it is set, this unpacked folder gives the library, manifest, cubins and the model's own weights. */
   const char* folder;
   const char* name; /* of the model, in a source that has several */
   const SlimBound* bounds;

@@ -22,7 +22,7 @@ from slimtensor._runner.manifest import VERSION
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Parts, SeparateWeight
 from slimtensor._runner.runner import Runner
-from slimtensor._runner.starting import give_weights, start
+from slimtensor._runner.starting import start
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.tensor import Tensor
 
@@ -201,7 +201,6 @@ def write_folder(
         if options.precision or options.keep_float or (given and not all(parts.separate for parts in models.values())):
             for name, each in start(models, options, given).items():
                 runners[name] = loaded.enter_context(contextlib.closing(each.runners[0]))
-            give_weights([runners[name] for name, parts in models.items() if not parts.separate], given)
         writer = _Writer(staged, advance, options)
         shutil.copyfile(library_path(), os.path.join(staged, format.RUNTIME))
         tensors: dict[str, list[str]] = {}
