@@ -192,8 +192,9 @@ class Description:
         name, node = self._inputs[index]
         layout = zip(node.get_size(), node.get_stride(), strict=True)
         dims = [self._dim(self._convert(size, index), self._convert(stride, index)) for size, stride in layout]
-        written = name in self._mutated or self._base.inputs[index].use == "written"
-        return InputRule(_dtype(node), node.get_device().type, dims, "written" if written else "unwritten")
+        seen = self._base.inputs[index].use
+        use = seen if seen in ("written", "scratch") else "written" if name in self._mutated else "unwritten"
+        return InputRule(_dtype(node), node.get_device().type, dims, use)
 
     def _if_known(self, values: Sequence[Any]) -> Iterator[Expression | None]:
         """One that depends on the data is None."""

@@ -200,6 +200,14 @@ def test_a_draw_of_a_dynamic_size_and_a_missing_argument():
         model(**dict(zip(["batch", *NAMES[2:-1]], arguments()[1:-1], strict=True)), mode="fast")
 
 
+def test_an_input_that_inductor_sums_into_is_left_as_it_was():
+    example = recorded.quantized()
+    image, other = example.arrays()
+    with st.load(recorded.quantized.path) as model:
+        assert_close(model(image, given := other.copy()), example.eager(image, other), 2e-2)
+    assert (given == other).all()
+
+
 def test_a_full_disk_is_an_error_and_leaves_nothing(tmp_path):
     """A limit on the size of files stands for the disk, and a large file for what the compiler made."""
     (tmp_path / "made.so").write_bytes(bytes(100_000))

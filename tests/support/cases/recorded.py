@@ -153,6 +153,14 @@ def int4():
 
 
 @case
+def quantized():
+    from support.cases import precision
+
+    example = precision.quantized()
+    return Case(example.module, example.args, record={"inductor_configs": example.configs})
+
+
+@case
 def viewed_images():
     """Convolutions of views that have dimensions of size 1, and of sequences."""
 
