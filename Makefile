@@ -64,7 +64,7 @@ demo-env: wheel
 	@test -x $(DEMO_VENV)/bin/python || $(PY) -m venv --clear --without-pip $(DEMO_VENV)
 	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-compile dist/slimtensor-*.whl jinja2
 	@$(PY) -m pip --python $(DEMO_VENV)/bin/python install --quiet --no-deps --force-reinstall \
-	  dist/slimtensor-*.whl 'tokenizers==0.23.*'
+	  dist/slimtensor-*.whl tokenizers
 
 build: toolchain  # in place: afterwards `import slimtensor` works in this folder
 	@test -f build/native/cmake_install.cmake || $(CMAKE) -S . -B build/native -DPython_EXECUTABLE=$(PY) \

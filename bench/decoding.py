@@ -8,12 +8,11 @@ from tokenizers import Tokenizer
 import slimtensor as st
 from bench.harness import Options, race
 from bench.packages import REAL_MODELS, chat_folder
-from bench.peers import CAPACITY, CHAT, LLAMA_CPP, PRECISIONS, Array
+from bench.peers import CAPACITY, CHAT, LLAMA_CPP, PRECISIONS, Array, reader
 from bench.report import Report, duration, gain, markdown, megabytes
 
 WORKLOAD = REAL_MODELS[4]
 TOKENS = 60
-CACHE_BYTES = CAPACITY * 30 * 2 * 3 * 64 * 4  # layers, keys and values, heads, their size, float32
 # How many tokens are in the cache already, and how many a call takes.
 STEPS = {"A first token": (0, 1), "A prompt of 512": (0, 512), "A token after 1,536": (1536, 1)}
 PASSAGES = [
@@ -33,10 +32,10 @@ MOST_DIVERGENCE = {"int8": 0.01, "int4": 0.35}
 def log_probabilities(precision: str | None, passages: list[list[int]]) -> Array:
     """Of the next token, after each of the passages' own."""
     found = []
-    with st.load(chat_folder(CAPACITY) / "model.pt2", precision=precision) as model:
+    with st.load(chat_folder(CAPACITY), precision=precision) as model:
+        read = reader(model, precision is not None)
         for tokens in passages:
-            model.reset()
-            found += [model(np.array([[token]]))["logits"][0] for token in tokens[:TOKENS]]
+            found += [read(np.array([token]), position)[0] for position, token in enumerate(tokens[:TOKENS])]
     logits = np.array(found, np.float64)
     logits -= logits.max(1, keepdims=True)
     return np.asarray(logits - np.log(np.exp(logits).sum(1, keepdims=True)))
@@ -65,7 +64,7 @@ def run(options: Options, report: Report) -> None:
             row.append(duration(seconds[name]) + (f" ({gain(gains[name])})" if name in gains else ""))
             row += [megabytes(peaks[name])] * (sum(counts) == 1)
         if sum(counts) == 1:
-            report.at_most("Peak memory at int8, less the cache", 250, (peaks[CHAT["int8"]] - CACHE_BYTES) / 1e6, " MB")
+            report.at_most("Peak memory at int8", 250, peaks[CHAT["int8"]] / 1e6, " MB")
         for ours, theirs in peers.items():
             report.at_least(f"{step}, {ours} beside {theirs}", 1, gains[ours])
     divergence = divergences(passages)

@@ -1,4 +1,4 @@
-"""python -m bench.gpu_generator export|time: hf.Generator on a GPU, beside transformers and libtorch.
+"""python -m bench.gpu_generator export|time: hf.Generator on a GPU, beside transformers.
 
 The model has the shape of Llama 3.2 1B and random weights. With no GPU it is tiny, runs on the CPU, and is not timed.
 """
@@ -16,7 +16,7 @@ from support.cases import CACHE, ROOT, machine
 from support.cases.export import find_cuda_home
 
 from bench.gpu import measure
-from bench.gpu_models import heading, libtorch, row
+from bench.gpu_models import heading, row
 from bench.gpu_zoo import sized
 from slimtensor import hf
 
@@ -52,23 +52,16 @@ def ours(generator: hf.Generator, ids: Any, count: int) -> list[int]:
     return list(generator.generate(ids.numpy(), max_new_tokens=count, temperature=0))
 
 
-def greedy(step: Callable[[Any], Any], ids: Any, count: int) -> list[int]:
-    """step() takes the next tokens, and gives the logits after them."""
-    reply = []
+def eager(module: Any, ids: Any, count: int) -> list[int]:
+    cache, reply = transformers.DynamicCache(), []
     for _ in range(count):
-        ids = step(ids.to(DEVICE)).argmax(-1, keepdim=True)
+        ids = module(ids.to(DEVICE), cache=cache, use_cache=True, logits_to_keep=1).logits[:, -1].argmax(-1, True)
         reply.append(int(ids))
     return reply
 
 
-def eager(module: Any, ids: Any, count: int) -> list[int]:
-    cache = transformers.DynamicCache()
-    return greedy(lambda ids: module(ids, cache=cache, use_cache=True, logits_to_keep=1).logits[:, -1], ids, count)
-
-
-def on_libtorch(loaded: Any, ids: Any, count: int) -> list[int]:
-    loaded.load_constants({"kv_cache.length": torch.zeros(1, dtype=torch.int64, device=DEVICE)}, False, False, False)
-    return greedy(lambda ids: loaded.run([ids])[0], ids, count)
+def together(generator: hf.Generator, ids: Any, count: int) -> list[int]:
+    return generator.generate_all([ids.numpy()] * 8, max_new_tokens=count, temperature=0)[-1]
 
 
 def time() -> None:
@@ -76,11 +69,11 @@ def time() -> None:
     ids = torch.randint(module.config.vocab_size, (1, PROMPT))
     replies: dict[str, Callable[[int], list[int]]] = {
         "slimtensor": partial(ours, hf.Generator(path), ids),
-        "libtorch": partial(on_libtorch, libtorch(path / "model.pt2"), ids),
+        "slimtensor, eight at once": partial(together, hf.Generator(path), ids),
         "transformers": partial(eager, module, ids),
     }
     if torch.cuda.is_available():
-        replies["slimtensor, graph"] = partial(ours, hf.Generator(path, cuda_graphs=True), ids)
+        replies["slimtensor, no graph"] = partial(ours, hf.Generator(path, cuda_graphs=False), ids)
     for label, reply in replies.items():  # random weights have near ties, so another token is judged by its logit
         tokens = torch.tensor([[reply(STEPS) for _ in range(3)][-1]], device=DEVICE)
         logits = module(torch.cat([ids.to(DEVICE), tokens[:, :-1]], 1)).logits[0, -STEPS:].float()
@@ -94,9 +87,9 @@ def time() -> None:
             for count in (1, 1 + STEPS)
         )
         steps = {label: (whole[label] - first[label]) / STEPS for label in replies}
-        heading("Runtime", f"A prompt of {PROMPT}, µs", "Speed-up on libtorch", "A step, µs", "Speed-up on libtorch")
+        heading("Runtime", f"A prompt of {PROMPT}, µs", "Speed-up on eager", "A step, µs", "Speed-up on eager")
         for label in replies:
-            cells = [(f"{t[label] * 1e6:.0f}", f"{t['libtorch'] / t[label]:.2f}×") for t in (first, steps)]
+            cells = [(f"{t[label] * 1e6:.0f}", f"{t['transformers'] / t[label]:.2f}×") for t in (first, steps)]
             row(label, *cells[0], *cells[1])
 
 

@@ -82,7 +82,7 @@ def exported(file_name: str) -> Path:
 
 
 def chat_folder(capacity: int) -> Path:
-    folder = cache() / f"chat-{capacity}"
+    folder = cache() / f"smollm2-{capacity}"
     if not (folder / "model.pt2").exists():
         print(f"Exporting {folder}. This is done once, and takes a few minutes.", file=sys.stderr)
         command = "-m", "slimtensor", "export", SMOLLM2, str(folder), f"--capacity={capacity}"

@@ -44,17 +44,25 @@ def _openvino(ov: Any, path: str, inputs: list[Array], public: bool, exact: bool
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
 
+def reader(model: Any, halved: bool) -> Callable[[Array, int], Array]:
+    """For hf.export()'s package: gives the logits after some tokens from a position on, of one conversation."""
+    pages = np.arange(CAPACITY // 16)[None]
+    cache = np.zeros((pages.size, int(model.metadata["page_size"]) // (2 if halved else 1)), np.float32)
+
+    def read(ids: Array, position: int) -> Array:
+        places = np.arange(position, position + ids.size)
+        inputs = [ids.ravel(), places, places * 0, np.array([ids.size - 1]), pages, cache]
+        return np.asarray(model.run(inputs)[0])
+
+    return read
+
+
 def _chat(st: Any, path: str, inputs: list[Array], public: bool, precision: str | None) -> Run:
     """hf.export()'s package on the last input's tokens, after those of the first if there are two."""
-    model, length = st.load(path, precision=precision), np.array([sum(ids.size for ids in inputs[:-1])])
+    read = reader(st.load(path, precision=precision), precision is not None)
     for ids in inputs[:-1]:
-        model(ids)
-
-    def run() -> Any:
-        model.update_weights({"kv_cache.length": length})
-        return model.run(inputs[-1:])
-
-    return run
+        read(ids, 0)
+    return functools.partial(read, inputs[-1], sum(ids.size for ids in inputs[:-1]))
 
 
 def _llama_cpp(llama: Any, path: str, inputs: list[Array], public: bool) -> Run:
@@ -105,7 +113,7 @@ RUNTIMES = {
         name: Peer("slimtensor", "{package}.pt2", functools.partial(_slimtensor, precision=name)) for name in PRECISIONS
     },
     **{
-        name: Peer("slimtensor", f"chat-{CAPACITY}/model.pt2", functools.partial(_chat, precision=precision))
+        name: Peer("slimtensor", f"smollm2-{CAPACITY}/model.pt2", functools.partial(_chat, precision=precision))
         for precision, name in zip([None, *PRECISIONS], CHAT.values(), strict=True)
     },
 }

@@ -1,16 +1,18 @@
-"""Rank sentences by their similarity to a query. Needs slimtensor and tokenizers 0.23, and no torch."""
+"""Rank sentences by their similarity to a query. Needs slimtensor and tokenizers, and no torch."""
 
 import argparse
 import importlib.util
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tokenizers import Tokenizer
+import tokenizers
 
 import slimtensor as st
 
+MOST_TOKENS = 512
 QUERY = "How can I make my program start faster?"
 SENTENCES = [
     "The bread needs another ten minutes in the oven.",
@@ -21,28 +23,36 @@ SENTENCES = [
 ]
 
 
+def encode(folder: Path, texts: list[str]) -> tuple[Any, Any]:
+    """The ids and the mask."""
+    tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # from tokenizers 1.0 on
+        tokenizer.padding, tokenizer.truncation = tokenizers.Padding(), tokenizers.Truncation(MOST_TOKENS)
+        tokenizer = tokenizer.compile()
+    else:
+        tokenizer.enable_padding()
+        tokenizer.enable_truncation(MOST_TOKENS)
+    encoded = tokenizer.encode_batch(texts)
+    return np.array([text.ids for text in encoded]), np.array([text.attention_mask for text in encoded])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where `slimtensor export` wrote the model")
     parser.add_argument("query", nargs="?", default=QUERY)
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     options = parser.parse_args()
-    for name in ("model.pt2", "tokenizer.json"):
-        if not (options.folder / name).is_file():
-            parser.error(f"{options.folder} has no {name}: run `make demo`")
+    if not (options.folder / "tokenizer.json").is_file():
+        parser.error(f"{options.folder} has no tokenizer.json: run `make demo`")
 
-    tokenizer = Tokenizer.from_file(str(options.folder / "tokenizer.json"))
-    tokenizer.enable_padding()
-    tokenizer.enable_truncation(512)
-    encoded = tokenizer.encode_batch([options.query, *options.sentences])
-    ids, mask = np.array([text.ids for text in encoded]), np.array([text.attention_mask for text in encoded])
-
+    ids, mask = encode(options.folder, [options.query, *options.sentences])
     start = time.perf_counter()
-    with st.load(options.folder / "model.pt2") as model:
+    with st.load(options.folder) as model:
         loaded = time.perf_counter()
-        hidden = model(ids, mask, np.zeros_like(ids))["last_hidden_state"]
+        results = model(ids, mask)
         done = time.perf_counter()
-    vectors = (hidden * mask[..., None]).sum(1)
+    # Only a folder of sentence-transformers says how to pool. For another, this takes the tokens' mean.
+    vectors = results.get("sentence_embedding", (results["last_hidden_state"] * mask[..., None]).sum(1))
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
 
     print(f"\n{options.query}")

@@ -11,6 +11,7 @@ from slimtensor._core.native import memory_errors
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor._runner.interop import Arguments, result_maker
 from slimtensor._runner.manifest import describe
+from slimtensor._runner.optional import OptionalInputs
 from slimtensor._runner.options import Options
 from slimtensor._runner.parts import Models
 from slimtensor._runner.runner import Runnable, clone_runners, reset_runners, tensors_for, update_runners
@@ -32,6 +33,7 @@ class Model:
         self._call_spec = call_spec
         self._name = runner.manifest.name
         self._inputs = tuple(rule.spec() for rule in runner.manifest.inputs)
+        self._optional = OptionalInputs.of(self._inputs, runner.manifest.metadata)
         self._pickle: Callable[[str], tuple[Any, ...]] | None = None  # which load() sets
         self._updates: list[bool] = []  # shared with its clones; not empty once their weights are not the files'
 
@@ -88,6 +90,8 @@ class Model:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run with arguments and results nested as in the exported module."""
+        if self._optional:
+            kwargs = self._optional.completed(args, kwargs)
         return self._call_spec.nest(self._outputs(self._call_spec.tensors(self._name, args, kwargs)))
 
     def run(self, inputs: Sequence[Any] | Mapping[str, Any]) -> list[Any]:
@@ -101,12 +105,13 @@ class Model:
             raise InputError(
                 f"run() takes a list of arrays, got {type(inputs).__name__}; a mapping by name will do too"
             )
+        given: Mapping[Any, Any] = self._optional.completed((), inputs) if self._optional else inputs
         names = [spec.name for spec in self._inputs]
         if None in names:
             raise InputError(f"input {names.index(None)} of {self._name} has no name in its file; give run() a list")
-        if set(inputs) != set(names):
+        if set(given) != set(names):
             raise InputError(f"{self._name} takes the inputs {names}, got {list(inputs)}")
-        return [inputs[name] for name in names]
+        return [given[name] for name in names]
 
     def _outputs(self, inputs: Sequence[Any]) -> list[Any]:
         arrays = self._runner.run_arrays(inputs)

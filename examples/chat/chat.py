@@ -2,12 +2,17 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, NoReturn
 
+from jinja2 import TemplateError, nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
@@ -16,13 +21,35 @@ import slimtensor as st
 from slimtensor import hf
 
 
-def prompt_of(folder: Path, messages: list[dict[str, str]]) -> str:
+class GenerationTag(Extension):  # type: ignore[misc]
+    """{% generation %} marks the model's own words for training, and changes no text."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        next(parser.stream)
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True))
+
+
+def refuse(reason: str) -> NoReturn:
+    raise TemplateError(reason)
+
+
+def prompt_of(folder: Path, messages: list[dict[str, Any]]) -> str:
     """The conversation as the model's own template writes it, up to the start of its reply."""
     settings = json.loads((folder / "tokenizer_config.json").read_bytes())
-    jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    extensions = [GenerationTag, "jinja2.ext.loopcontrols"]
+    jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+    jinja.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)  # Jinja's own escapes for HTML
+    jinja.globals |= {"raise_exception": refuse, "strftime_now": time.strftime, "tools": None, "documents": None}
     template = jinja.from_string((folder / "chat_template.jinja").read_text("utf-8"))
-    special = {name: value for name, value in settings.items() if name.endswith("_token")}
-    return str(template.render(messages=messages, add_generation_prompt=True, strftime_now=time.strftime, **special))
+    special = {name: value for name, value in settings.items() if name.endswith("_token") and isinstance(value, str)}
+    return str(template.render(messages=messages, add_generation_prompt=True, **special))
+
+
+def open_tokenizer(folder: Path) -> Any:
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0 on
 
 
 def questions() -> Iterator[str]:
@@ -34,11 +61,15 @@ def questions() -> Iterator[str]:
         yield from [line] if line else []
 
 
-def show(reply: Iterator[int], tokenizer: Tokenizer) -> str:
-    stream, pieces, times = DecodeStream(skip_special_tokens=True), [], []
+def show(reply: Iterator[int], tokenizer: Any) -> str:
+    if hasattr(tokenizer, "decode_stream"):
+        step = tokenizer.decode_stream(skip_special_tokens=True).step
+    else:
+        step = functools.partial(DecodeStream(skip_special_tokens=True).step, tokenizer)
+    pieces, times = [], []
     with contextlib.suppress(KeyboardInterrupt):
         for token in reply:
-            pieces.append(stream.step(tokenizer, token) or "")
+            pieces.append(step(token) or "")
             print(pieces[-1], end="", flush=True)
             times.append(time.perf_counter())
     print()
@@ -61,7 +92,7 @@ def main() -> None:
         parser.error(f"{arguments.folder} has no chat template, so it is not of a chat model")
     options = {name: getattr(arguments, name) for name in ("temperature", "top_p", "seed")}
     generator = hf.Generator(arguments.folder, precision=arguments.precision)
-    tokenizer = Tokenizer.from_file(str(arguments.folder / "tokenizer.json"))
+    tokenizer = open_tokenizer(arguments.folder)
 
     print("Type a message. /new starts again, Ctrl-C stops a reply, and Ctrl-D leaves.", file=sys.stderr)
     messages = start = [{"role": "system", "content": arguments.system}] if arguments.system else []
@@ -70,7 +101,10 @@ def main() -> None:
             messages = start
             continue
         asked = [*messages, {"role": "user", "content": question}]
-        ids = tokenizer.encode(prompt_of(arguments.folder, asked), add_special_tokens=False).ids
+        try:
+            ids = tokenizer.encode(prompt_of(arguments.folder, asked), add_special_tokens=False).ids
+        except TemplateError as error:
+            sys.exit(f"The model's template refuses this conversation: {error}")
         if ids[: len(generator.tokens)] != generator.tokens:  # a template may rewrite earlier turns
             generator.reset()
         try:

@@ -1,4 +1,4 @@
-"""python transcribe.py FOLDER FILE.wav: print what is said. Needs slimtensor and tokenizers, and no torch."""
+"""python transcribe.py FOLDER FILE.wav: print what is said, and when. Needs slimtensor and tokenizers, and no torch."""
 
 import sys
 import wave
@@ -9,8 +9,6 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from slimtensor import hf
-
-SECONDS = 30  # that Whisper hears at a time
 
 
 def read_wav(path: str, rate: int) -> Any:
@@ -28,13 +26,16 @@ def read_wav(path: str, rate: int) -> Any:
 
 def main(folder: Path, path: str) -> None:
     whisper, tokenizer = hf.Generator(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from tokenizers 1.0 on
+    end_of_text = tokenizer.token_to_id("<|endoftext|>")  # the timestamps come after it
     rate = int(whisper.metadata["sampling_rate"])
     try:
         samples = read_wav(path, rate)
     except (OSError, EOFError, wave.Error) as error:
         sys.exit(f"Cannot read {path} as a WAV file of integer samples: {error}")
-    for start in range(0, len(samples), SECONDS * rate):
-        print(tokenizer.decode(list(whisper.generate(samples[start : start + SECONDS * rate]))).strip(), flush=True)
+    for start, end, ids in whisper.transcribe(samples):
+        text = tokenizer.decode([token for token in ids if token < end_of_text]).strip()
+        print(f"[{start:7.2f} to {end:7.2f}]  {text}", flush=True)
 
 
 if __name__ == "__main__":

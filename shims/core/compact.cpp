@@ -129,18 +129,22 @@ CompactWeight find_compact(const SlimTensor& weight, PackedCopies& copies) {
   return form;
 }
 
+void expand_column(const CompactWeight& compact, int64_t j, float* column) {
+  const int64_t depth = compact.padded_depth();
+  const std::byte* panel = compact.data->data() + j / kBlockColumns * compact.panel_bytes();
+  for (int64_t k = 0; k < depth; ++k) {
+    column[k] = value_in(compact, panel, j % kBlockColumns, k);
+  }
+  if (compact.format == CompactFormat::Int8Rotated) {
+    rotate_back({column, static_cast<size_t>(depth)});
+  }
+}
+
 SlimTensor expanded(const CompactWeight& compact, IntSpan sizes) {
   const int64_t depth = compact.padded_depth();
   const SlimTensor values = empty({compact.columns, depth}, DType::Float32);
   for (int64_t j = 0; j < compact.columns; ++j) {
-    const std::byte* panel = compact.data->data() + j / kBlockColumns * compact.panel_bytes();
-    float* column = values.data<float>() + j * depth;
-    for (int64_t k = 0; k < depth; ++k) {
-      column[k] = value_in(compact, panel, j % kBlockColumns, k);
-    }
-    if (compact.format == CompactFormat::Int8Rotated) {
-      rotate_back({column, static_cast<size_t>(depth)});
-    }
+    expand_column(compact, j, values.data<float>() + j * depth);
   }
   if (sizes.size() == 2) {
     return reinterpret(values, sizes, Dims{1, depth}, 0);

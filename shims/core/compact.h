@@ -43,6 +43,8 @@ bool compacts_filters(Precision precision, IntSpan sizes);
 CompactWeight compact_form(const SlimTensor& weight, Precision precision, bool in_blocks = false);
 // The same with the data, if there is a copy.
 CompactWeight find_compact(const SlimTensor& weight, PackedCopies& copies);
+// Writes the padded_depth() values that column j stands for.
+void expand_column(const CompactWeight& compact, int64_t j, float* column);
 // The float32 values that it stands for, with the sizes of the weight.
 SlimTensor expanded(const CompactWeight& compact, IntSpan sizes);
 

@@ -81,6 +81,8 @@ struct Requantize {
   float inverse_scale, zero;
 };
 
+struct PagedBlock;
+
 struct Kernels {
   DType sum_dtype;
   int64_t item_size, sum_size;
@@ -104,6 +106,7 @@ struct Kernels {
                           std::byte* out, int64_t depth);
   // The same for a whole row at once. `scores` is padded with -infinity to a multiple of `lanes`.
   void (*softmax_row)(std::byte* scores, int64_t keys, std::byte* maximum, std::byte* total);
+  void (*attend_pages)(const PagedBlock&);  // not for float64
   void (*depthwise)(const DepthwiseRow&);
 };
 

@@ -306,9 +306,23 @@ def _qualified(samples: Samples) -> Samples:
     return {name if "::" in name else f"aten::{name}": each for name, each in samples.items()}
 
 
+def _paged(m: Maker) -> Samples:
+    """Two conversations, of which one is long enough for its keys to be shared among blocks."""
+    pages, rows, last = m.distinct(40).reshape(2, 20), np.array([0, 1, 1]), np.array([4, 298, 299])
+    size, stores, attends = 64 + 2 * 16 * (24 + 48), [], []
+    for dtype in FLOATS:
+        cache, key, value = (m.floats(*shape, dtype=dtype) for shape in ((40, size), (3, 2, 24), (3, 2, 48)))
+        stores.append(given(cache, key, value, pages, rows, np.array([-1, 298, 299]), 64, size))
+        query, more = m.floats(3, 10, 24, dtype=dtype), (m.floats(3, 10, 320, dtype=dtype), m.floats(10, dtype=dtype))
+        bias_and_sinks, softcap = (more, 2.0) if dtype == "float32" else ((None, None), 0.0)
+        where = pages, rows, np.array([0, 0, 270]), last
+        attends.append(given(query, cache, *where, *bias_and_sinks, 64, size, 2, 40, 0.2, softcap))
+    return {"slimtensor::store_in_pages": stores, "slimtensor::attend_to_pages": attends}
+
+
 def of_operators(rows: Sequence[Row]) -> Samples:
     m = Maker()
-    families = _shapes, _products, _layers, _attention, _indexing, _elements, _random
+    families = _shapes, _products, _layers, _attention, _indexing, _elements, _random, _paged
     written = {name: each for family in families for name, each in _qualified(family(m)).items()}
     return {row.name: written.get(row.name) or m.by_schema(row) for row in rows}
 

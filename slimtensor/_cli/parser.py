@@ -97,6 +97,8 @@ def make_parser() -> argparse.ArgumentParser:
     export.add_argument("folder", metavar="FOLDER", help="for model.pt2, and the tokenizer's or processor's files")
     export.add_argument("--task", help="such as embeddings; by default it is found from the model")
     export.add_argument("--capacity", type=int, default=2048, help="the most tokens of a conversation")
+    export.add_argument("--device", help="such as cuda; the CPU by default")
+    export.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="float32 by default")
     export.add_argument("--cpu", default="x86-64-v3", help="the oldest processor to run on, or native")
     export.add_argument("--no-check", dest="check", action="store_false", help="do not compare it with transformers")
     command("inspect", "say what a file holds and whether it can run here, running none of its code")

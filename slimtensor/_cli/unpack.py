@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator
 from slimtensor._cli.model_report import reach_text
 from slimtensor._cli.output import Report, progress, show, size_text, table
 from slimtensor._core import dtypes
+from slimtensor._core.files import PACKAGE
 from slimtensor._core.native import warn
 from slimtensor._formats.folder.writing import require_free, write_folder
 from slimtensor._formats.opening import open_models, weights_by_name
@@ -22,13 +23,26 @@ from slimtensor._runner.weights import tensors_of
 from slimtensor.errors import InputError, UnsupportedError
 from slimtensor.tensor import Tensor
 
+_COMPANIONS = ".json", ".jinja", ".txt", ".model", ".spm", ".tiktoken", ".codes"
+
+
+def _is_exported(path: str) -> bool:
+    return os.path.isfile(os.path.join(path, PACKAGE))
+
+
+def _companions(path: str) -> list[str]:
+    """The settings, and the tokenizer's or processor's files, of a folder that hf.export() wrote."""
+    paths = [os.path.join(path, name) for name in sorted(os.listdir(path))] if _is_exported(path) else []
+    return [each for each in paths if each.endswith(_COMPANIONS) and os.path.isfile(each)]
+
 
 def _chosen(source: Models, arguments: Namespace, options: Options) -> dict[str, Parts]:
     if source.kind == "folder":
         raise InputError(f"{arguments.file} is unpacked already; copy it")
     if arguments.all and arguments.name:
         raise InputError("give --all or --name, not both")
-    names = source.runnable() if arguments.all else [source.choose(arguments.name)]
+    everything = arguments.all or (not arguments.name and _is_exported(arguments.file))
+    names = source.runnable() if everything else [source.choose(arguments.name)]
     models = {name: source.library_parts(name) for name in names}
     if sum(parts.library.shares_by_name for parts in models.values()) > 1:
         raise UnsupportedError(
@@ -78,13 +92,19 @@ def main(arguments: Namespace) -> int:
         source = stack.enter_context(open_models(arguments.file, arguments.weights, arguments.device))
         options = Options.checked(None, 1, dict(arguments.bounds), arguments.precision, False, arguments.keep_float)
         models = _chosen(source, arguments, options)
-        if options.precision and any(parts.separate for parts in models.values()):
-            warn(f"weights outside the library are stored whole, and rounded to {options.precision} on use")
         given = _given(source, models.values(), weights_by_name(source, arguments.weights))
         verdicts = {name: check_library(parts, arguments.device) for name, parts in models.items()}
         operators = {name: verdict.operators for name, verdict in verdicts.items()}
         with progress("unpacking", sum(map(_bytes_of, models.values())), unit="B", unit_scale=True) as advance:
-            write_folder(models, operators, given, arguments.folder, advance, options._replace(bounds={}))
+            write_folder(
+                models,
+                operators,
+                given,
+                arguments.folder,
+                advance,
+                options._replace(bounds={}),
+                _companions(arguments.file),
+            )
         reach = [f"{parts.manifest.name}: {text}" for parts in models.values() if (text := reach_text(parts, options))]
     in_python = list(
         dict.fromkeys(

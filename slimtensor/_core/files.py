@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+PACKAGE = "model.pt2"  # in a folder that hf.export() wrote
 MANIFEST = "manifest.txt"  # by which an unpacked folder is known
 EXECUTORCH_KINDS = {b"ET12": ".pte", b"FT01": ".ptd", b"BP08": ".bpte"}  # by the identifier at byte 4
 

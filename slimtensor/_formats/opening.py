@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 
 from slimtensor._core import files, safetensors
-from slimtensor._core.files import MANIFEST
+from slimtensor._core.files import MANIFEST, PACKAGE
 from slimtensor._formats.pt2.package import Package
 from slimtensor._runner.parts import Models
 
@@ -16,6 +16,8 @@ def open_models(source: files.Source, weights: object = None, device: object = N
         from slimtensor._formats.folder.reading import Folder
 
         return Folder(path)
+    if path is not None and os.path.isfile(package := os.path.join(path, PACKAGE)):
+        return Package(package)
     if files.is_executorch(source):
         from slimtensor.pte.parts import Program
 

@@ -105,6 +105,7 @@ class Models(contextlib.ExitStack):
     kind: str  # ".pt2", "folder", or that of one of ExecuTorch's files
     label: str  # what to call it in messages
     names: list[str]
+    rounded = False  # it was unpacked with a precision
 
     def parts(self, name: str) -> Parts:
         raise NotImplementedError

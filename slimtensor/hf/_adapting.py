@@ -1,4 +1,7 @@
-"""A cache of fixed size and an attention function, given to a model through transformers' own interfaces."""
+"""Gives a model another attention function through transformers' own interfaces, and a cache of fixed size for it.
+
+That cache is buffers for one conversation. It serves the models whose own code reads it, which pages cannot.
+"""
 
 import contextlib
 import sys
@@ -12,7 +15,7 @@ from transformers.masking_utils import sdpa_mask
 
 from slimtensor.errors import UnsupportedError
 
-_NAME = "slimtensor"
+OVER_BUFFERS = "slimtensor_buffers"
 
 
 class FixedLayer(CacheLayerMixin):
@@ -47,8 +50,11 @@ def _mask(*args: Any, dtype: Any = torch.float32, **kwargs: Any) -> Any:
     return None if visible is None else torch.where(visible, 0, -torch.inf).to(dtype)
 
 
-def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> tuple[Any, None]:
+def _attend(
+    module: Any, query: Any, key: Any, value: Any, attention_mask: Any = None, **options: Any
+) -> tuple[Any, None]:
     """The heads that share a key head become more queries of it, so nothing copies the cache for each."""
+    mask = attention_mask
     if any(options.get(name) is not None for name in ("softcap", "s_aux")):  # the fused kernel has neither
         own = sys.modules[type(module).__module__].eager_attention_forward
         return own(module, query, key, value, mask, **options)[0], None
@@ -70,26 +76,30 @@ def _attend(module: Any, query: Any, key: Any, value: Any, mask: Any, **options:
     return mixed.unflatten(2, (-1, group)).transpose(1, 2).flatten(2, 3), None
 
 
-transformers.AttentionInterface.register(_NAME, _attend)
-transformers.AttentionMaskInterface.register(_NAME, _mask)
+transformers.AttentionInterface.register(OVER_BUFFERS, _attend)
+transformers.AttentionMaskInterface.register(OVER_BUFFERS, _mask)
 
 
 @contextlib.contextmanager
-def adapted(model: Any, capacity: int) -> Iterator[None]:
-    """Meanwhile the model uses the attention above, and takes no branch that depends on a tensor's values."""
+def adapted(model: Any, capacity: int, attention: str | None) -> Iterator[None]:
+    """Meanwhile the model uses the attention of that name, and takes no branch that depends on a tensor's values."""
     with contextlib.ExitStack() as stack:
 
-        def change(owner: Any, name: str, value: str) -> None:
+        def change(owner: Any, name: str, value: object) -> None:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
 
-        takes_attention = model._can_set_attn_implementation()
+        change(torch.compiler, "_is_compiling_flag", True)  # so that eager mode takes the branches that export does
+        takes_attention = attention and model._can_set_attn_implementation()
         for module in model.modules():
             if isinstance(module, transformers.PreTrainedModel):
+                # The public properties would also overwrite those of the configuration's parts.
                 if takes_attention:
-                    change(module.config, "_attn_implementation", _NAME)
+                    change(module.config, "_attn_implementation_internal", attention)
                 if model.dtype != torch.bfloat16 or module.config._experts_implementation != "grouped_mm":
-                    change(module.config, "_experts_implementation", "batched_mm")  # torch groups only bfloat16
+                    change(
+                        module.config, "_experts_implementation_internal", "batched_mm"
+                    )  # torch groups only bfloat16
             if getattr(module, "rope_type", None) in ("dynamic", "longrope"):
                 config = module.config
                 limit = config.rope_parameters.get("original_max_position_embeddings", config.max_position_embeddings)

@@ -6,12 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-import transformers
 from torch.export import Dim
-from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
 
 from slimtensor.errors import UnsupportedError
-from slimtensor.hf._adapting import FixedLayer, adapted
 
 _IMAGE_SIZE = 224  # where neither the model nor its processor has one
 
@@ -22,7 +19,7 @@ class Program(NamedTuple):
     dynamic: tuple[Any, ...]
 
 
-def _program(model: Any, run: Callable[..., Any], inputs: dict[str, tuple[Any, Any]]) -> Program:
+def program(model: Any, run: Callable[..., Any], inputs: dict[str, tuple[Any, Any]]) -> Program:
     """A copy of the model, with the same parts, whose forward() is run(own forward, copy, **inputs)."""
     module = copy.copy(model)
     for table in "_modules", "_parameters", "_buffers":
@@ -38,7 +35,7 @@ def _program(model: Any, run: Callable[..., Any], inputs: dict[str, tuple[Any, A
     return Program(module, tuple(x.to(model.device) for x, _ in inputs.values()), tuple(d for _, d in inputs.values()))
 
 
-def _takes(model: Any, **options: Any) -> dict[str, Any]:
+def takes(model: Any, **options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in inspect.signature(type(model).forward).parameters}
 
 
@@ -65,100 +62,41 @@ def _images(model: Any, processor: Any) -> Any:
     return torch.randn(2, channels, *shape, generator=torch.Generator().manual_seed(0)).to(model.dtype)
 
 
-def plain(model: Any, processor: Any, capacity: int) -> Program:
-    """For every task but generation. It gives the model's output as a dict."""
+def plain(model: Any, processor: Any, capacity: int, pooling: Any = None, any_size: bool = False) -> Program:
+    """For every task but generation. It gives the model's output as a dict. `any_size` is about images."""
 
-    def run(forward: Any, _: Any, **inputs: Any) -> dict[str, Any]:
-        output = forward(**inputs, **_takes(model, use_cache=False))
-        return {name: value for name, value in output.items() if isinstance(value, torch.Tensor)}
+    def run(forward: Any, module: Any, **inputs: Any) -> dict[str, Any]:
+        output = forward(**inputs, **takes(model, use_cache=False))
+        results = {name: value for name, value in output.items() if isinstance(value, torch.Tensor)}
+        if pooling:
+            results["sentence_embedding"] = module.sentence(results["last_hidden_state"], inputs["attention_mask"])
+        return results
 
     batch = {0: Dim("batch", min=1)}
     if model.main_input_name == "pixel_values":
-        return _program(model, run, {"pixel_values": (_images(model, processor), batch)})
+        images = _images(model, processor)
+        if not any_size:
+            return program(model, run, {"pixel_values": (images, batch)})
+        images, mask = images[..., :-13].contiguous(), torch.ones(2, *images.shape[2:], dtype=torch.int64)[..., :-13]
+        mask[1, :, mask.shape[2] * 2 // 3 :] = 0
+        masks = takes(model, pixel_mask=(mask.contiguous(), {**batch, 1: Dim.DYNAMIC, 2: Dim.DYNAMIC}))
+        return program(model, run, {"pixel_values": (images, {**batch, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}), **masks})
     if model.main_input_name != "input_ids":
-        raise UnsupportedError(f"a {type(model).__name__} takes {model.main_input_name}; use slimtensor.export()")
+        raise UnsupportedError(f"it takes {model.main_input_name}, and not tokens or images")
     later = (torch.arange(7) > torch.tensor([[6], [3]])).long()
     inputs = {"input_ids": tokens(model, 2, 7), "attention_mask": 1 - later}
     kinds = getattr(model.config, "type_vocab_size", 0)
     if "token_type_ids" in getattr(processor, "model_input_names", ["token_type_ids"] * (kinds > 1)):
-        inputs |= _takes(model, token_type_ids=later.flip(0) * (kinds > 1))
+        inputs |= takes(model, token_type_ids=later.flip(0) * (kinds > 1))
     sizes = {**batch, 1: Dim("length", min=1, max=most_tokens(model, capacity))}
-    return _program(model, run, {name: (example, sizes) for name, example in inputs.items()})
-
-
-def _add_cache(module: Any, found: Any, capacity: int) -> None:
-    """Buffers for the layers of a cache that the model filled."""
-    layers = getattr(found, "layers", [])
-    if not layers or not all(isinstance(layer, DynamicLayer) and layer.keys is not None for layer in layers):
-        raise UnsupportedError("its state is not a cache of keys and values for each layer")
-    module.kv_cache = torch.nn.Module().eval()
-    module.kv_cache.register_buffer("length", layers[0].keys.new_zeros(1, dtype=torch.int64))
-    for index, layer in enumerate(layers):
-        for name in "keys", "values":
-            batch, heads, _, depth = (part := getattr(layer, name)).shape
-            module.kv_cache.register_buffer(f"{name}{index}", part.new_zeros(batch, heads, capacity, depth))
-
-
-def _step(forward: Any, module: Any, count: Any, wrap: Callable[[Any], Any], **inputs: Any) -> dict[str, Any]:
-    state = module.kv_cache
-    length, pairs = state.length[0].clone(), list(state.buffers())[1:]
-    cache = Cache(layers=[FixedLayer(pairs[at], pairs[at + 1], length) for at in range(0, len(pairs), 2)])
-    with adapted(module, pairs[0].shape[2]):
-        output = forward(**inputs, cache=wrap(cache), use_cache=True, **_takes(module, logits_to_keep=1))
-    state.length.add_(count)
-    return {"logits": output.logits[:, -1].float()}
-
-
-def causal(model: Any, capacity: int) -> Program:
-    """From the next tokens of a conversation to the logits of the one after them."""
-
-    def run(forward: Any, module: Any, input_ids: Any) -> dict[str, Any]:
-        return _step(forward, module, input_ids.shape[1], lambda cache: cache, input_ids=input_ids)
-
-    program = _program(model, run, {"input_ids": (tokens(model, 1, 5), {1: Dim("length", min=1, max=capacity)})})
-    _add_cache(program.module, model(*program.args, use_cache=True).get("cache"), capacity)
-    return program
-
-
-def encoder_and_decoder(model: Any, capacity: int, source_capacity: int) -> dict[str, Program]:
-    """The encoder gives the keys and values that the decoder's layers attend to, so that they are made once."""
-    name, config, start = model.main_input_name, model.config, tokens(model, 1, 1).to(model.device)
-    source = Dim("source", min=1, max=source_capacity)
-    if name == "input_ids":
-        example, dynamic = tokens(model, 1, 7), {1: source}
-    else:
-        frames = torch.randn(1, config.num_mel_bins, 2 * config.max_source_positions)
-        example, dynamic = frames.to(model.dtype), None
-
-    def first_step(forward: Any, **inputs: Any) -> Any:
-        cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
-        return forward(**inputs, decoder_input_ids=start.clone(), cache=cache, use_cache=True)
-
-    def encode(forward: Any, _: Any, **inputs: Any) -> Any:
-        layers = first_step(forward, **inputs).cache.cross_attention_cache.layers
-        return torch.stack([part for layer in layers for part in (layer.keys, layer.values)])
-
-    def decode(forward: Any, module: Any, decoder_input_ids: Any, encoded: Any) -> dict[str, Any]:
-        def wrap(own: Any) -> Any:
-            layers = [FixedLayer(encoded[at], encoded[at + 1], 1) for at in range(0, len(encoded), 2)]
-            return EncoderDecoderCache(own, Cache(layers=layers))
-
-        unread = transformers.modeling_outputs.BaseModelOutput(encoded.new_zeros(1, encoded.shape[3], width))
-        inputs = {"decoder_input_ids": decoder_input_ids, "encoder_outputs": unread}
-        return _step(forward, module, 1, wrap, **inputs)
-
-    encoder = _program(model, encode, {name: (example, dynamic)})
-    output = first_step(model, **{name: encoder.args[0]})
-    width, encoded = output.encoder_last_hidden_state.shape[-1], encoder.module(*encoder.args)
-    decoder = _program(
-        model, decode, {"decoder_input_ids": (start, None), "encoded": (encoded, dynamic and {3: source})}
-    )
-    _add_cache(decoder.module, output.cache.self_attention_cache, capacity)
-    return {"encoder": encoder, "decoder": decoder}
+    made = program(model, run, {name: (example, sizes) for name, example in inputs.items()})
+    if pooling:
+        made.module.sentence = pooling.to(model.device, model.dtype).eval()
+    return made
 
 
 class LogMel(torch.nn.Module):
-    """Whisper's input features, from one window of samples."""
+    """The logarithms from which Whisper's input features are made, for samples with a margin on each side."""
 
     def __init__(self, extractor: Any) -> None:
         super().__init__()
@@ -167,6 +105,6 @@ class LogMel(torch.nn.Module):
         self.register_buffer("filters", torch.tensor(extractor.mel_filters.T, dtype=torch.float32).contiguous())
 
     def forward(self, samples: Any) -> Any:
-        spectrum = torch.stft(samples, len(self.window), self.hop, window=self.window, return_complex=True)
-        mel = (self.filters @ torch.view_as_real(spectrum)[:, :-1].square().sum(-1)).clamp(min=1e-10).log10()
-        return ((torch.maximum(mel, mel.max() - 8) + 4) / 4)[None]
+        frames = samples.unfold(0, len(self.window), self.hop)[:-1] * self.window
+        power = torch.view_as_real(torch.fft.rfft(frames)).square().sum(-1)
+        return (self.filters @ power.T).clamp(min=1e-10).log10()

@@ -1,107 +1,116 @@
-"""Exports a model for its task, and compares a generating one with transformers' own steps."""
+"""Exports a model for its task."""
 
+import contextlib
+import inspect
+import json
 import os
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from slimtensor import exporting
-from slimtensor._export.differences import difference
+from slimtensor._core.files import PACKAGE
 from slimtensor._export.eager import restoring
-from slimtensor.errors import RunError, SlimTensorError, UnsupportedError
-from slimtensor.hf import _programs
-from slimtensor.hf._programs import Program
-from slimtensor.hf._sources import fetch, processor_of, saved_names
+from slimtensor.errors import SlimTensorError, UnsupportedError
+from slimtensor.hf._comparing import Reference, Uncompiled
+from slimtensor.hf._decoders import Decoder, Programs
+from slimtensor.hf._engines import engine_for
+from slimtensor.hf._operators import shims
+from slimtensor.hf._programs import LogMel, Program, plain
+from slimtensor.hf._sentences import sentence_of
+from slimtensor.hf._sources import WAY_OUT, finder, processor_of, saved_names
 from slimtensor.loading import load_all
 
-_STEPS = 6
+_LEFT_OUT = {"attention_mask": 1, "token_type_ids": 0, "pixel_mask": 1}  # what transformers then takes them for
 
 
-def _programs_for(model: Any, task: str, processor: Any, capacity: int) -> tuple[dict[str, Program], dict[str, Any]]:
-    """With the metadata that Generator reads."""
-    if not task.endswith(("generation", "recognition")):
-        return {"model": _programs.plain(model, processor, capacity)}, {}
-    most = _programs.most_tokens(model, capacity)
-    facts = {"capacity": min(capacity, most), "vocabulary": model.get_input_embeddings().weight.shape[0]}
-    if task == "text-generation":
-        return {"model": _programs.causal(model, facts["capacity"])}, facts
-    if task == "speech-recognition" and model.config.model_type != "whisper":
-        raise UnsupportedError("of the models for speech, only Whisper is known")
-    programs = _programs.encoder_and_decoder(model, facts["capacity"], most)
-    if task == "speech-recognition":
-        default = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
-        extractor = getattr(processor, "feature_extractor", default)
-        samples = torch.randn(programs["encoder"].args[0].shape[-1] * extractor.hop_length, device=model.device) / 10
-        programs["features"] = Program(_programs.LogMel(extractor).to(model.device).eval(), (samples,), (None,))
-        facts["sampling_rate"] = extractor.sampling_rate
-    return programs, facts
+def decoder_programs(model: Any, capacity: int) -> Programs:
+    """The first way over pages that gives the model's own results in eager mode, or else the one over buffers."""
+    decoder, reference = Decoder(model, capacity), None
+    for make in decoder.over_pages():
+        with contextlib.suppress(Exception):  # the model's own code refuses it in its own way
+            programs, facts = made = make()
+            reference = reference or Reference(model, facts["capacity"], beyond_window=False)
+            uncompiled: Any = {name: Uncompiled(each, facts) for name, each in programs.items()}
+            reference.require_same(engine_for(uncompiled))
+            return made
+    return decoder.over_buffers()
 
 
-def _compare_steps(model: Any, path: str, programs: dict[str, Program], capacity: int) -> None:
-    """Greedy steps after a prompt of one token, and after one that is longer than a sliding window."""
-    window = getattr(model.config.get_text_config(), "sliding_window", None) or 0
-    longer = window + 3 if 0 < window < capacity - _STEPS - 3 else 9
-    compiled = load_all(path)
-    stepper = compiled.get("decoder") or compiled["model"]
-    try:
-        for length in [1] if "encoder" in programs else [1, longer]:
-            stepper.reset()
-            ids, cache, name, source, rest = _programs.tokens(model, 1, length), None, "input_ids", {}, []
-            if encoder := programs.get("encoder"):
-                name, source = "decoder_input_ids", {model.main_input_name: encoder.args[0]}
-                rest = [compiled["encoder"](encoder.args[0])]
-            for step in range(_STEPS):
-                output = model(**{name: ids.to(model.device)}, **source, cache=cache, use_cache=True)
-                source = {"encoder_outputs": (output.encoder_last_hidden_state,)} if source else {}
-                got, wanted = np.asarray(stepper(ids.numpy(), *rest)["logits"]), output.logits[:, -1].cpu()
-                if problem := difference(torch.tensor(got).to(wanted.dtype), wanted):
-                    raise RunError(f"in step {step + 1} after a prompt of {length}, the package's output {problem}")
-                ids, cache = wanted.argmax(-1, keepdim=True), output.cache
-    finally:
-        for each in compiled.values():
-            each.close()
+def _with_features(made: Programs, model: Any, processor: Any) -> Programs:
+    default = transformers.WhisperFeatureExtractor(model.config.num_mel_bins)
+    extractor = getattr(processor, "feature_extractor", default)
+    count = made.programs["encoder"].args[0].shape[-1] * extractor.hop_length + extractor.n_fft
+    features = Program(LogMel(extractor).to(model.device).eval(), (torch.randn(count).to(model.device) / 10,), (None,))
+    facts = {"sampling_rate": extractor.sampling_rate, "hop_length": extractor.hop_length}
+    facts["languages"] = json.dumps(TO_LANGUAGE_CODE, separators=(",", ":"))
+    return Programs({**made.programs, "features": features}, made.facts | facts)
 
 
-def _compile(model: Any, programs: dict[str, Program], path: str, options: dict[str, Any]) -> None:
-    options = {**options, "aliases": {**saved_names(model), **options.get("aliases", {})}}
-    if only := programs.get("model"):
+def _traced(program: Program) -> Any:
+    """Without what no result needs, such as the step of the decoder by which an encoder gets its keys and values."""
+    traced = torch.export.export(program.module, program.args, dynamic_shapes=program.dynamic)
+    for node in traced.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_tensor_metadata.default):
+        traced.graph.erase_node(node)  # which would keep its operand alive
+    traced.graph.eliminate_dead_code(lambda node: node.is_impure(impure_random=False))  # attention counts as random
+    traced.graph_module.recompile()
+    return traced
+
+
+def _compile(model: Any, made: Programs, path: str, options: dict[str, Any]) -> None:
+    more = {
+        "aliases": saved_names(model),
+        "inductor_configs": shims(model.device.type) if made.facts.get("page_size") else {},
+    }
+    options = options | {name: {**own, **(options.get(name) or {})} for name, own in more.items()}
+    options["metadata"] = {**options["metadata"], **made.facts}
+    if only := made.programs.get("model"):
         exporting.export(only.module, only.args, path, dynamic_shapes=only.dynamic, **options)
     else:
-        traced = {name: torch.export.export(m, args, dynamic_shapes=d) for name, (m, args, d) in programs.items()}
-        exporting.export_all(traced, path, **options)
+        exporting.export_all({name: _traced(each) for name, each in made.programs.items()}, path, **options)
+
+
+def _write_plain(model: Any, task: str, processor: Any, capacity: int, path: str, options: dict[str, Any]) -> None:
+    pooling = sentence_of(finder(model.name_or_path)) if task == "embeddings" else None
+    program = plain(model, processor, capacity, pooling, any_size=task == "object-detection")
+    names = inspect.signature(program.module.forward).parameters
+    optional = " ".join(f"{name}={value}" for name, value in _LEFT_OUT.items() if name in names)
+    _compile(model, Programs({"model": program}, {"optional_inputs": optional} if optional else {}), path, options)
+
+
+def _write_generator(model: Any, task: str, processor: Any, capacity: int, path: str, options: dict[str, Any]) -> None:
+    if task == "speech-recognition" and model.config.model_type != "whisper":
+        raise UnsupportedError("of the models for speech, only Whisper is known")
+    made = decoder_programs(model, capacity)
+    _compile(model, _with_features(made, model, processor) if task == "speech-recognition" else made, path, options)
+    if options.get("check", True):
+        with contextlib.ExitStack() as stack:
+            compiled = {name: stack.enter_context(each) for name, each in load_all(path).items()}
+            Reference(model, made.facts["capacity"], beyond_window=True).require_same(engine_for(compiled))
 
 
 def write(
-    source: Any,
-    folder: str,
-    task: str | None,
-    capacity: int,
-    progress: Callable[[str], object],
-    options: dict[str, Any],
+    model: Any, folder: str, task: str, capacity: int, progress: Callable[[str], object], options: dict[str, Any]
 ) -> None:
-    progress("Loading the model")
-    model, task = fetch(source, task)
-    processor, path = processor_of(model), os.path.join(folder, "model.pt2")
+    processor, generates = processor_of(model), task.endswith(("generation", "recognition"))
+    options = {**options, "metadata": {**(options.get("metadata") or {}), "task": task}}
+    progress(f"Compiling it for {task}, which takes minutes")
     with torch.no_grad(), torch.random.fork_rng([]), restoring([model]):
         model.eval()
         try:
-            programs, facts = _programs_for(model, task, processor, capacity)
-            progress(f"Compiling it for {task}, which takes minutes")
-            metadata = {**options.get("metadata", {}), "task": task, **facts}
-            _compile(model, programs, path, {**options, "metadata": metadata})
-            if facts and options.get("check", True):
-                progress("Comparing it with transformers")
-                _compare_steps(model, path, programs, facts["capacity"])
+            writer = _write_generator if generates else _write_plain
+            writer(model, task, processor, capacity, os.path.join(folder, PACKAGE), options)
         except SlimTensorError as error:
-            raise type(error)(f"cannot export this {type(model).__name__}: {error}") from error
-        except (RuntimeError, AttributeError, AssertionError, ValueError) as error:  # of tracing the model's own code
-            cause = next(iter(str(error).strip().splitlines()), "")
-            raise UnsupportedError(f"cannot export this {type(model).__name__}: {cause}") from error
+            way_out = f". {WAY_OUT}" * isinstance(error, UnsupportedError)
+            raise type(error)(f"cannot export this {type(model).__name__}: {error}{way_out}") from error
+        except (RuntimeError, AttributeError, AssertionError, ValueError, TypeError, LookupError) as error:
+            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)  # of tracing the model's own code
+            raise UnsupportedError(f"cannot export this {type(model).__name__}: {cause}. {WAY_OUT}") from error
     model.config.to_json_file(os.path.join(folder, "config.json"))
-    if facts:
+    if generates:
         model.generation_config.to_json_file(os.path.join(folder, "generation_config.json"))
     if processor is not None:
         processor.save_pretrained(folder)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from slimtensor._core.files import PACKAGE
 from slimtensor._core.staging import staging
 from slimtensor.errors import InputError, UnsupportedError
 
@@ -15,6 +16,8 @@ def export(
     *,
     task: str | None = None,
     capacity: int = 2048,
+    device: object = None,
+    dtype: object = None,
     progress: Callable[[str], object] = lambda _: None,
     **options: Any,
 ) -> str:
@@ -25,6 +28,8 @@ def export(
         folder: Files of the same names in it are replaced, once the package is known to be right.
         task: What the model is for. By default it is found from the model's class.
         capacity: The most tokens of a conversation, and of an input to a model that has no limit of its own.
+        device: Such as "cuda", for a model that is given by name or folder. By default it is the CPU.
+        dtype: Likewise: "float32", which is the default, "float16" or "bfloat16".
         progress: Is called with the name of each long step.
         options: Those of slimtensor.export_all(), such as cpu and check.
     """
@@ -35,8 +40,11 @@ def export(
     target = os.fsdecode(folder)
     if os.path.exists(target) and not os.path.isdir(target):
         raise InputError(f"{target} is not a folder")
+    from slimtensor.hf._sources import fetch
     from slimtensor.hf._writing import write
 
+    progress("Loading the model")
+    model, task = fetch(model, task, device, dtype)
     nearest = os.path.abspath(target)
     while not os.path.isdir(nearest):
         nearest = os.path.dirname(nearest)
@@ -44,6 +52,6 @@ def export(
         os.mkdir(staged)
         write(model, staged, task, capacity, progress, options)
         os.makedirs(target, exist_ok=True)
-        for name in sorted(os.listdir(staged), key="model.pt2".__eq__):  # the package comes last
+        for name in sorted(os.listdir(staged), key=PACKAGE.__eq__):  # the package comes last
             os.replace(os.path.join(staged, name), os.path.join(target, name))
     return target

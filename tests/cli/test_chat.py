@@ -3,6 +3,7 @@
 import runpy
 import wave
 
+import jinja2
 import numpy as np
 import pytest
 import tokenizers
@@ -16,11 +17,16 @@ def test_a_conversation_is_written_as_transformers_writes_it(tmp_path):
     tokenizer.chat_template = (
         "{{ bos_token }}{% for m in messages %}\n  {% if m %}\n«{{ m.content }}»{% endif %}{% endfor %}"
     )
+    tokenizer.chat_template += "{% generation %}{{ messages | tojson }}{% endgeneration %}{{ tools is none }}"
+    tokenizer.chat_template += "{% if messages[1] %}{{ raise_exception('one at a time') }}{% endif %}"
     tokenizer.chat_template += "{% if add_generation_prompt %}\nreply:{% endif %}"
     tokenizer.save_pretrained(tmp_path)
-    messages = [{"role": "user", "content": "a <b> & c"}]
-    written = runpy.run_path(str(ROOT / "examples/chat/chat.py"))["prompt_of"](tmp_path, messages)
-    assert written == tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    messages = [{"role": "user", "content": "a <b> & é"}]
+    prompt_of = runpy.run_path(str(ROOT / "examples/chat/chat.py"))["prompt_of"]
+    wanted = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
+    assert prompt_of(tmp_path, messages) == wanted
+    with pytest.raises(jinja2.TemplateError, match="one at a time"):
+        prompt_of(tmp_path, messages * 2)
 
 
 @pytest.mark.parametrize(

@@ -119,11 +119,11 @@ def test_cpp_classes(cli, command, tmp_path):
 
 
 def test_cpp_program(cli, build, tmp_path):
-    cli("unpack", chat.on_cpu.path, tmp_path)
-    with st.load(tmp_path) as model:
-        expected = [int(model(np.array([[7, 8, 9]]))["logits"].argmax())]
-        expected += [int(model(np.array([expected]))["logits"].argmax())]
-    assert run(build("cpp_program") / "generate", tmp_path, "2", "7", "8", "9").split() == list(map(str, expected))
+    program = build("cpp_program") / "generate"
+    for made, model in (chat.llama, chat.generating("llama")), (chat.on_cpu, chat.small("llama")):
+        cli("unpack", made.path, tmp_path / made.__name__)
+        printed = run(program, tmp_path / made.__name__, "20", "7", "8", "9").split()
+        assert printed == list(map(str, chat.reply_of(model, [7, 8, 9], max_new_tokens=20)))
 
 
 @pytest.mark.parametrize(("wanted", "found"), [("0.0.1", True), ("0.1", True), ("99", False)])

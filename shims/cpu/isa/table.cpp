@@ -2,6 +2,7 @@
 #include "cpu/isa/depthwise.h"
 #include "cpu/isa/normal.h"
 #include "cpu/isa/one_row.h"
+#include "cpu/isa/paged.h"
 #include "cpu/isa/requantize.h"
 #include "cpu/isa/rows.h"
 #include "cpu/isa/softmax.h"
@@ -24,6 +25,7 @@ constexpr Kernels kKernelsOf{.sum_dtype = kDTypeOf<S>,
                              .largest_rows = largest_rows<S>,
                              .softmax_columns = softmax_columns<S>,
                              .softmax_row = softmax_row<S>,
+                             .attend_pages = attend_pages<std::conditional_t<kSize<T> == 8, float, T>>,
                              .depthwise = depthwise<T>};
 
 }  // namespace

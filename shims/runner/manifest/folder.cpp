@@ -202,6 +202,11 @@ Json Folder::description() const {
 }
 
 SlimTensor Folder::read_weight(const Stored& stored, ModelSource& source) {
+  if (stored.offset < 0) {  // only its rounded copy is stored, so this memory is never touched
+    StorageRef& memory = source.folder_copies[{stored.offset, 0, DeviceType::CPU}];
+    memory = memory ? memory : empty_strided(stored.sizes, stored.strides, stored.dtype, kCpu).storage();
+    return {memory, stored.dtype, stored.sizes, stored.strides, 0};
+  }
   if (!tensors_) {
     std::string_view line = tensors_file_;
     tensors_ = map_range(open_listed(line));

@@ -25,7 +25,7 @@ class Folder(Models):
         described = describe_folder(path)
         prefixes = [format.prefix_of(at) if model["name"] else "" for at, model in enumerate(described)]
         self._parts = dict(map(self._read, prefixes, described))
-        self.names = list(self._parts)
+        self.names, self.rounded = list(self._parts), any(model["rounded"] for model in described)
 
     def parts(self, name: str) -> Parts:
         return self._parts[name]

@@ -16,7 +16,7 @@ from slimtensor._core.files import MANIFEST, FileRange
 from slimtensor._core.native import library_path
 from slimtensor._core.staging import others_in, staging
 from slimtensor._formats.folder import format
-from slimtensor._formats.folder.compact import Gap, write_compact
+from slimtensor._formats.folder.compact import Gap, needless_memories, write_compact
 from slimtensor._ops.libraries import library_files
 from slimtensor._runner.manifest import VERSION
 from slimtensor._runner.options import Options
@@ -68,6 +68,7 @@ class _Writer:
     def __init__(self, folder: str, advance: Callable[[int], object], options: Options) -> None:
         self._folder, self._advance, self._options = folder, advance, options
         self.lines: list[str] = []
+        self.unstored: dict[str, set[str]] = {}  # by a model's prefix, its separate weights that are only rounded
         self._written: dict[int, tuple[Tensor, int]] = {}  # each memory by its address, with its offset in the file
 
     @contextlib.contextmanager
@@ -107,20 +108,20 @@ class _Writer:
     def revise(
         self, parts: Parts, prefix: str, given: Mapping[str, Tensor], runner: Runner | None
     ) -> tuple[list[Gap], Patches]:
-        """The runner has the weights replaced and rounded. Each load rounds those that are separate."""
+        """The runner has the weights replaced and rounded."""
         precision, gaps, patches = self._options.precision, list[Gap](), []
         self.lines += [f"precision {precision}"] * bool(precision)
         self.lines += [f"keep-float {pattern}" for pattern in self._options.keep_float]
-        if runner is None or parts.separate:
+        if runner is None:
             return gaps, ()
-        for name in (weight.name for weight in parts.weights if weight.name in given):
+        for name in (weight.name for weight in parts.weights if weight.name in given and not parts.separate):
             offset, data = runner.stored_weight(name)
             if offset < 0:
                 raise UnsupportedError(f"the weight {name!r} is frozen, so it can be replaced only at load")
             patches.append((offset, data.numpy()))
         if precision:
             with self.file("compact", prefix + format.COMPACT) as file:
-                lines, gaps = write_compact(file, parts, runner)
+                lines, gaps = write_compact(file, parts, runner, self.unstored.get(prefix, ()))
             self.lines += [*map(_one_line, lines), *(f"gap {offset} {size}" for offset, size in gaps)]
         return gaps, patches
 
@@ -128,8 +129,10 @@ class _Writer:
         with self.file("python", name) as file:
             file.write(json.dumps(fields).encode() + b"\n")
 
-    def tensors(self, file: BinaryIO, weights: Iterable[SeparateWeight], device: str) -> Iterator[str]:
-        """Memory that several weights view is written once. Yields their lines."""
+    def tensors(
+        self, file: BinaryIO, weights: Iterable[SeparateWeight], device: str, prefix: str, needless: list[int]
+    ) -> Iterator[str]:
+        """Memory that several weights view is written once, and that at the needless addresses never. Yields lines."""
         for weight in weights:
             values = weight.values
             last = sum((size - 1) * step for size, step in zip(values.shape, values.stride, strict=True))
@@ -137,7 +140,10 @@ class _Writer:
                 values.reinterpret([last + 1 if values.size else 0], [1]) if weight.memory is None else weight.memory
             )
             data = memory.numpy().view(np.uint8).data
-            if not data.nbytes or memory.data_ptr not in self._written:
+            if is_needless := memory.data_ptr in needless:
+                self.unstored.setdefault(prefix, set()).add(weight.name)
+                self._written[memory.data_ptr] = memory, -1 - needless.index(memory.data_ptr)
+            elif not data.nbytes or memory.data_ptr not in self._written:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 self._written[memory.data_ptr] = memory, file.tell()
                 self._advance(file.write(data))
@@ -146,7 +152,7 @@ class _Writer:
             shape, stride = (f"[{','.join(map(str, sizes))}]" for sizes in (values.shape, values.stride))
             place = "cpu" if weight.on_cpu else device
             yield f"tensor {offset} {dtypes.name_of(values.dtype)} {place} {shape} {stride} {_one_line(weight.name)}"
-            yield from [] if weight.memory is None else [f"within {start} {data.nbytes}"]
+            yield from [] if weight.memory is None or is_needless else [f"within {start} {data.nbytes}"]
 
     def model(self, name: str, parts: Parts, prefix: str, given: Mapping[str, Tensor], runner: Runner | None) -> None:
         self.lines += parts.manifest.lines()
@@ -164,13 +170,13 @@ class _Writer:
         files = library_files()
         needed = {name: path for path, name in files if name}
         for name, path in needed.items():
-            self._copy_path("dependency", name, path)
+            self.copy_path("dependency", name, path)
         for at, path in enumerate(path for path, name in files if not name and path not in needed.values()):
             name = os.path.basename(path)
             taken = name.endswith(format.LIBRARY) or os.path.exists(os.path.join(self._folder, name))
-            self._copy_path("operators", f"library{at}.{name}" if taken else name, path)
+            self.copy_path("operators", f"library{at}.{name}" if taken else name, path)
 
-    def _copy_path(self, role: str, name: str, path: str) -> None:
+    def copy_path(self, role: str | None, name: str, path: str) -> None:
         with open(path, "rb") as source, self.file(role, name) as file:
             shutil.copyfileobj(source, file)
 
@@ -191,10 +197,12 @@ def write_folder(
     target: str,
     advance: Callable[[int], object],
     options: Options,
+    companions: Iterable[str] = (),
 ) -> None:
     """The folder appears whole or not at all. If it needs a kernel library, it gets all that are loaded.
 
     operators says how each model's are served. advance is told the bytes of the models as they are written.
+    companions are the paths of files to copy beside them.
     """
     with _staging(target) as staged, contextlib.ExitStack() as loaded:
         runners: dict[str, Runner] = {}
@@ -204,22 +212,26 @@ def write_folder(
         writer = _Writer(staged, advance, options)
         shutil.copyfile(library_path(), os.path.join(staged, format.RUNTIME))
         tensors: dict[str, list[str]] = {}
-        if separate := {name: parts.separate.take for name, parts in models.items() if parts.separate}:
+        prefixes = {name: format.prefix_of(at) * (len(models) > 1) for at, name in enumerate(models)}
+        if separate := {name: [*parts.separate.take("cpu", given)] for name, parts in models.items() if parts.separate}:
+            needless = needless_memories((models[n], runners[n], separate[n]) for n in separate if options.precision)
             with writer.file("tensors", format.TENSORS) as file:
                 for name, weights in separate.items():
-                    tensors[name] = list(writer.tensors(file, weights("cpu", given), models[name].manifest.device))
+                    device = models[name].manifest.device
+                    tensors[name] = list(writer.tensors(file, weights, device, prefixes[name], needless))
         common, writer.lines = writer.lines, []
         if any("library" in served.values() for served in operators.values()):
             writer.libraries()
         libraries, writer.lines = writer.lines, []
-        for at, (name, parts) in enumerate(models.items()):
-            several = len(models) > 1
-            writer.lines += [f"model {_one_line(name)}"] * several
-            writer.model(name, parts, format.prefix_of(at) * several, given, runners.get(name))
+        for name, parts in models.items():
+            writer.lines += [f"model {_one_line(name)}"] * (len(models) > 1)
+            writer.model(name, parts, prefixes[name], given, runners.get(name))
             writer.lines += libraries
             writer.lines += tensors.get(name, [])
             writer.lines += [
                 f"library-operator {_one_line(op)}" for op, how in operators[name].items() if how == "library"
             ]
+        for path in companions:
+            writer.copy_path(None, os.path.basename(path), path)
         with writer.file(None, MANIFEST) as file:
             file.write("\n".join([f"slimtensor-manifest {VERSION}", *writer.lines, *common, "end\n"]).encode())

@@ -20,6 +20,7 @@ _PRODUCTS = [
     re.compile(rf"\(aoti_torch_cpu_addmm_out\(.*{_RIGHT}, [-\d.eL]+, [-\d.eL]+\)\);"),
 ]
 _LINEAR = re.compile(r"\(aoti_torch_cpu__linear_pointwise\((?:\w+|wrap_with[^()]*\([^()]*\([^()]*\)\)), (\w+),")
+_LOOK_UP = re.compile(r"\(aoti_torch_cpu_look_up\((\w+),")
 # The places of the right operands among the arguments of each shim that multiplies.
 _RIGHT_PLACES = {
     **dict.fromkeys(("addmv", "_linear_pointwise", "convolution", "mkldnn__convolution_pointwise"), (1,)),
@@ -27,6 +28,7 @@ _RIGHT_PLACES = {
     **dict.fromkeys(("mkldnn__convolution_pointwise_binary", "mkldnn__convolution_pointwise_binary_"), (2,)),
     **dict.fromkeys(("addmm_out", "baddbmm_out"), (3,)),
     "_mkl_linear": (2,),
+    "look_up": (0,),
     "mkldnn_rnn_layer": (1, 2),
     "_mm_plus_mm_out": (2, 4),
 }
@@ -82,7 +84,8 @@ def find_products(wrapper: Wrapper, specs: Iterable[WeightSpec]) -> list[Multipl
                     uses[spec.own_name, False] += 1
                 elif layout == (spec.shape[::-1], spec.stride[::-1]):
                     uses[spec.own_name, True] += 1
-    uses.update((name, True) for name in _LINEAR.findall(wrapper.body) if name in matrices)
+    whole = _LINEAR.findall(wrapper.body) + _LOOK_UP.findall(wrapper.body)
+    uses.update((name, True) for name in whole if name in matrices)
     return [
         Multiplied(matrices[name].name, transposed, mentions[name] == count)
         for (name, transposed), count in uses.items()

@@ -20,7 +20,8 @@ from torch.utils import _pytree as pytree
 
 CACHE = Path(os.environ.get("SLIMTENSOR_CACHE") or Path.home() / ".cache/slimtensor") / "packages"
 ROOT = Path(__file__).parents[3]
-_EXPORTERS = "slimtensor/_export/**/*.py", "slimtensor/hf/_[ap]*.py"  # of the packages that have a record
+# Of the packages that have a record.
+_EXPORTERS = "slimtensor/_export/**/*.py", *(f"slimtensor/hf/_{start}*.py" for start in ("[adop]", "sen", "so", "wr"))
 
 
 class Fn(torch.nn.Module):

@@ -43,6 +43,9 @@ def on_gpu(case, stack):
 
 
 def compile_package(case, path):
+    if callable(case):  # it writes a folder, as hf.export() does
+        os.replace(Path(case(Path(path).parent), "model.pt2"), path)
+        return
     if isinstance(case, dict) and all(each.record is not None for each in case.values()):
         from slimtensor.exporting import export_all
 
@@ -62,7 +65,8 @@ def compile_package(case, path):
             from slimtensor.exporting import export
 
             if case.device == "cuda" and not torch.cuda.is_available():
-                export(on_gpu(case, stack), None, path, metadata=case.record.get("metadata"), check=False)
+                options = {name: case.record.get(name) for name in ("metadata", "inductor_configs")}
+                export(on_gpu(case, stack), None, path, check=False, **options)
                 return
             if case.device == "cuda":
                 find_cuda_home()
@@ -82,6 +86,8 @@ def main(module, name, path):
             case, partial = getattr(importlib.import_module(module), name)(), os.path.join(folder, Path(path).name)
             with torch.no_grad():
                 compile_package(case, partial)
+            for file in Path(folder).glob("*.json"):
+                os.replace(file, Path(path).with_name(file.name))
             os.replace(partial, path)
 
 
