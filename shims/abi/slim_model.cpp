@@ -434,8 +434,8 @@ AOTITorchError slim_model_compact_weight(SlimModel* model, const char* name, boo
     const runner::Admission::Ticket ticket(model_of(model).admission(), false);
     const runner::Weight& weight = model_of(model).weight(&deref(name, "the weight's name"));
     model_of(model).container().check_usable();
-    return is_compacted(weight.tensor) ? read_only_bytes(cpu::compact_copy(runner::as_operand(weight, transposed)).data)
-                                       : empty({0}, DType::UInt8);
+    return runner::is_held(weight) ? read_only_bytes(cpu::compact_copy(runner::as_operand(weight, transposed)).data)
+                                   : empty({0}, DType::UInt8);
   });
 }
 

@@ -32,8 +32,9 @@ SlimTensor mkl_linear(DeviceType, const SlimTensor& input, const SlimTensor&, co
 SlimTensor mkldnn_convolution_pointwise(DeviceType, const SlimTensor& input, const SlimTensor& weight,
                                         const SlimTensor* bias, IntSpan padding, IntSpan stride, IntSpan dilation,
                                         int64_t groups, std::string_view attr, Scalars scalars, Name algorithm) {
-  return cpu::fused_convolution(
-      {input, weight, bias, padding, stride, dilation, groups, {activation(attr, scalars, algorithm)}});
+  // export() marks those whose result only the next convolution reads.
+  const cpu::PostOps post{.activation = activation(attr, scalars, algorithm), .may_wait = algorithm == "chained"};
+  return cpu::fused_convolution({input, weight, bias, padding, stride, dilation, groups, post});
 }
 
 SlimTensor mkldnn_convolution_transpose_pointwise(DeviceType, const SlimTensor& input, const SlimTensor& weight,

@@ -9,7 +9,6 @@ namespace slim {
 namespace {
 
 constexpr std::array<std::string_view, 4> kNames{"as exported", "bfloat16", "int8", "int4"};
-constexpr int64_t kLeastChannels = 16;  // of filters in int8. With fewer they are bfloat16 at most
 
 // The value at row k of a column, whose bytes start at `panel` + 4 * j.
 float value_in(const CompactWeight& weight, const std::byte* panel, int64_t j, int64_t k) {
@@ -89,6 +88,7 @@ SlimTensor as_filters(const SlimTensor& weight) {
 // Depthwise filters, which have one channel, are small. So are those of a last layer that gives few, and of a stem with
 // a small window, which lose the most by rounding: int8 leaves them be.
 bool compacts_filters(Precision precision, IntSpan sizes) {
+  constexpr int64_t kLeastChannels = 16;
   constexpr int64_t kLongFilter = 64;
   const int64_t length = std::reduce(sizes.begin() + 1, sizes.end(), int64_t{1}, std::multiplies());
   const bool large = sizes[0] >= kLeastChannels && (sizes[1] >= kLeastChannels || length >= kLongFilter);
@@ -102,8 +102,7 @@ CompactWeight compact_form(const SlimTensor& weight, Precision precision, bool i
     const int64_t lines = weight.size(1) * weight.size(2);
     const int64_t line = weight.size(3) * weight.size(4);
     const int64_t depth = lines * round_up<int64_t>(line, 4);
-    const bool bytes = precision != Precision::BFloat16 && weight.size(4) >= kLeastChannels &&
-                       weight.size(4) % 2 == 0 && depth <= kMostExactDepth;
+    const bool bytes = precision != Precision::BFloat16 && depth <= kMostExactDepth;
     return bytes ? CompactWeight{CompactFormat::Int8, depth, weight.size(0)}
                  : CompactWeight{CompactFormat::BFloat16, lines * round_up<int64_t>(line, 2), weight.size(0)};
   }

@@ -15,6 +15,16 @@ namespace {
 
 constexpr size_t kApart = 128;  // bytes between words that different threads write
 
+// What a share reads first lies on the caller's stack, from its argument upwards. Following those pointers one by one
+// would wait for the caller's cache each time.
+void fetch_frames(const void* data) {
+  constexpr size_t kBytes = 2048;
+  constexpr size_t kLine = 64;
+  for (size_t at = 0; at < kBytes; at += kLine) {
+    __builtin_prefetch(static_cast<const std::byte*>(data) + at);
+  }
+}
+
 // Each worker is offered the share of its own number, which keeps that share's data in its cache. A worker that is
 // late, as on a busy machine, is not waited for: the caller takes its share. That is safe, since a caller that has
 // finished its own share with another not yet begun cannot have met a barrier.
@@ -101,6 +111,7 @@ class Pool {
         if (pool.share_ == nullptr) {
           return nullptr;
         }
+        fetch_frames(pool.data_);
         pool.share_(pool.data_, self.number, pool.team_);
         if (pool.unfinished_.value.fetch_sub(1) == 1) {
           pool.unfinished_.wake_all();

@@ -38,7 +38,6 @@ struct Tile {
   const std::byte* head = nullptr;  // of b's first panel
   int64_t panel_bytes = 0;
   const RowScale* scales = nullptr;    // of the rows, if they are integers
-  int64_t scales_step = 0;             // 1, or 0 if the rows share one
   const std::byte* factors = nullptr;  // null, or a float32 for each column, by which its sums are multiplied
   const Activation* curve = nullptr;   // null, or one of a kind after Clamp. Its results are within 1e-4 of their size
 };

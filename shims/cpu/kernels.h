@@ -54,6 +54,15 @@ struct DepthwiseRow {
   Fusion fusion;  // its residual is not `out`
 };
 
+// A whole line of such outputs in float32, with no groups or residual. Each tap is now the first of a line of the
+// filter, and its input that line's first pixel. Taps along a line are neighbours, and at most half of them are
+// padding.
+struct DepthwiseLine {
+  DepthwiseRow row;
+  int64_t width, step;      // of the filter
+  int64_t padding, inputs;  // pixels before a line, and in it
+};
+
 // The rows of a table that `count` indices pick, but for those equal to `padding`. The stride is in bytes.
 struct PickedRows {
   const std::byte* table;
@@ -115,6 +124,8 @@ struct IsaKernels {
   Kernels float32, float64, bfloat16, float16;
   decltype(Kernels::widen) widen_int8;  // to float32
   void (*requantize)(const std::byte* sums, int64_t sums_stride, int64_t rows, int64_t columns, const Requantize&);
+  // Returns false, and does nothing, if it has no loop for those sizes.
+  bool (*depthwise_line)(const DepthwiseLine&);
   // Standard normal values from the next kNormalsAtOnce elements of an ops::RandomStream.
   void (*draw_normals)(uint64_t seed, uint64_t offset, double* values);
 };

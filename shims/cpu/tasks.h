@@ -42,6 +42,15 @@ class Tasks {
   std::vector<Counter> taken_;
 };
 
+// Starts to fetch a row, if it is not null, that the calling thread may just have written: a folded bias, say. Tiles
+// would wait for each of its lines in turn.
+inline void fetch_row(const std::byte* row, int64_t nbytes) {
+  constexpr int64_t kMostBytes = 8192;
+  for (int64_t at = 0; row != nullptr && at < std::min(nbytes, kMostBytes); at += kCacheLine) {
+    __builtin_prefetch(row + at);
+  }
+}
+
 // How many threads to use for this many multiply-adds: waking the team is not worth it for few.
 inline int threads_for(double products) { return products < 1e6 ? 1 : num_threads(); }
 

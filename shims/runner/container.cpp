@@ -5,7 +5,7 @@
 #include "core/blocked.h"
 #include "core/copy.h"
 #include "core/packed.h"
-#include "cpu/ops/attention.h"
+#include "cpu/model_call.h"
 #include "cpu/ops/quantized.h"
 #include "runner/hooks/own_checks.h"
 #include "runner/hooks/poison.h"
@@ -335,7 +335,7 @@ void Container::settle() {
   synchronize();
 }
 
-// What it makes and keeps is a weight that no call writes. It has no name, so any keep_float keeps it.
+// What it makes and keeps is a weight that no call writes. It has no name, so keep_float keeps it with any weight.
 void Container::fold() {
   std::vector<StorageRef> made;
   on_device([&](void* stream) {
@@ -343,10 +343,12 @@ void Container::fold() {
     call.made = &made;
     call.finish(api().fold_weights(handle_.get(), false, stream, &loaded_->executor));
   });
+  const bool kept =
+      std::ranges::any_of(options_.keep_float, [](const std::string& each) { return each != kAttention; });
   for (const StorageRef& storage : made) {
     if (!stateful_ && storage->use_count() > 1) {
-      storage->set_packed_copies(std::make_unique<PackedCopies>(
-          false, options_.keep_float.empty() ? options_.precision : Precision::Exported));
+      storage->set_packed_copies(
+          std::make_unique<PackedCopies>(false, kept ? Precision::Exported : options_.precision));
     }
   }
 }
@@ -486,7 +488,8 @@ std::vector<SlimTensor> Container::queue_call(const CheckedInputs& checked, std:
     Call call(context_, checked.symbols());
     call.poison = poison;
     const cpu::Int4Layout layout(loaded_->int4_layout);
-    const cpu::AttentionPrecision attention(options_.precision);
+    const bool exact = std::ranges::find(options_.keep_float, kAttention) != options_.keep_float.end();
+    cpu::ModelCall kernels(exact ? Precision::Exported : options_.precision, poison == nullptr);
     Traps traps;
     call.traps = checked.has_empty_size() ? &traps : nullptr;
     if (checked.has_empty_size() || std::ranges::any_of(inputs, is_integer)) {

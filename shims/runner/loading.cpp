@@ -34,8 +34,8 @@ void require_effect(std::span<const std::shared_ptr<Model>> models, const Option
         return is_kept_float(model->manifest(), weight.original_name, {&pattern, 1});
       });
     };
-    require(std::ranges::any_of(models, has_match), "keep_float: no weight of ", name, " matches '", pattern,
-            "'; it has ", some_of(models.front()->weight_names()));
+    require(pattern == kAttention || std::ranges::any_of(models, has_match), "keep_float: no weight of ", name,
+            " matches '", pattern, "'; it has ", some_of(models.front()->weight_names()));
   }
   const auto is_reached = [&](const std::shared_ptr<Model>& model) {
     const Manifest& manifest = model->manifest();

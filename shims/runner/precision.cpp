@@ -18,6 +18,10 @@ bool reaches(Precision precision, const Operand& operand) {
          compacts_filters(precision, operand.sizes);
 }
 
+SlimTensor arranged(const SlimTensor& tensor, bool transposed) {
+  return tensor.dim() > 2 ? as_filters(tensor) : transposed ? transpose(tensor, 0, 1) : tensor;
+}
+
 }  // namespace
 
 bool StoredCompact::read_line(std::string_view key, std::string_view line) {
@@ -98,11 +102,17 @@ bool is_kept_float(const Manifest& manifest, const std::string& weight, std::spa
   });
 }
 
-SlimTensor as_operand(const Weight& weight, bool transposed) {
+bool is_held(const Weight& weight) {
   const SlimTensor& tensor = weight.tensor;
-  require(tensor.dim() == 2 && tensor.numel() > 0 && is_compacted(tensor), "the weight '", weight.original_name,
-          "' is not a matrix that is held at a precision");
-  return transposed ? transpose(tensor, 0, 1) : tensor;
+  const bool filters = tensor.dim() > 2 && tensor.dim() <= 5;
+  return (filters || tensor.dim() == 2) && tensor.numel() > 0 && is_compacted(tensor) &&
+         (!filters ||
+          (tensor.dtype() == DType::Float32 && compacts_filters(copies_of(tensor).precision(), tensor.sizes())));
+}
+
+SlimTensor as_operand(const Weight& weight, bool transposed) {
+  require(is_held(weight), "the weight '", weight.original_name, "' is not one that is held at a precision");
+  return arranged(weight.tensor, transposed);
 }
 
 SlimTensor values_of(const Weight& weight) {
@@ -114,7 +124,7 @@ SlimTensor values_of(const Weight& weight) {
   for (const bool transposed : {false, true}) {
     const SlimTensor operand = as_operand(weight, transposed);
     if (const CompactWeight form = find_compact(operand, copies_of(operand)); form.data) {
-      copy(transposed ? transpose(values, 0, 1) : values, expanded(form, operand.sizes()));
+      copy(arranged(values, transposed), expanded(form, operand.sizes()));
     }
   }
   return values;

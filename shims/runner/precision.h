@@ -35,10 +35,15 @@ std::set<std::string> reached(const Manifest& manifest, std::span<const Operand>
 // For a model whose manifest does not list them: each weight that is not state, as whatever its shape allows.
 std::vector<Operand> possible_operands(std::span<const Weight> weights);
 
+// Attention has no weight, so keep_float knows it by this very word.
+inline constexpr std::string_view kAttention = "attention";
+
 // Whether one of the patterns matches one of the weight's names.
 bool is_kept_float(const Manifest& manifest, const std::string& weight, std::span<const std::string> patterns);
 
-// As products use it: [depth, columns]. It fails unless it is a matrix that is held at a precision.
+// Whether it is a matrix or a convolution's filters that its precision makes smaller.
+bool is_held(const Weight& weight);
+// As kernels use it: [depth, columns], or as_filters(). It fails unless it is_held().
 SlimTensor as_operand(const Weight& weight, bool transposed);
 
 // A copy of its values, or if only the compact ones are stored, of those.

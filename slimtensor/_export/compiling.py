@@ -14,6 +14,8 @@ from torch._inductor.virtualized import V
 from torch.utils import _pytree as pytree
 
 from slimtensor._export.passes import optimize_graph
+from slimtensor._export.passes.chains import mark_chains
+from slimtensor._export.passes.small_loops import small_loops_on_one_thread
 from slimtensor.errors import InputError, UnsupportedError
 
 _VECTOR_BITS = {"x86-64": 1, "x86-64-v2": 1, "x86-64-v3": 256, "x86-64-v4": 512}  # 1 means no vector code
@@ -66,6 +68,8 @@ def compile_program(program: Any, given: Mapping[str, Any], optimize: bool) -> C
 
     def notice(nodes: list[Any]) -> list[Any]:
         graphs.append(V.graph)
+        if optimize:
+            mark_chains(V.graph, nodes)
         return list(theirs(nodes)) if theirs else nodes
 
     configs["_pre_fusion_custom_pass"] = notice
@@ -90,7 +94,7 @@ def compile_program(program: Any, given: Mapping[str, Any], optimize: bool) -> C
     codegen.pytree_info = codegen.pytree_info._replace(out_spec=_with_plain_tuples(codegen.pytree_info.out_spec))
     valid_vec_isa_list()  # probed under link_libtorch=False, none works, and Inductor keeps that result on disk
     # Where a size would only pick between two methods, this makes Inductor take the one that suits every size.
-    with torch.fx.experimental._config.patch(backed_size_oblivious=True), torch.no_grad():
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True), torch.no_grad(), small_loops_on_one_thread():
         files = torch._inductor.aot_compile(module, *program.example_inputs, options=configs)
     main = [graph for graph in graphs if not graph.is_const_graph and not hasattr(graph, "parent")]
     if not main:

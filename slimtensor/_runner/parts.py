@@ -31,7 +31,7 @@ class SeparateWeight(NamedTuple):
 
 
 class Multiplied(NamedTuple):
-    """A weight that is the right operand of matrix products."""
+    """A weight that is the right operand of matrix products, or the filters of convolutions."""
 
     name: str
     transposed: bool

@@ -1,15 +1,11 @@
 """Attention at a precision, which here is that of its keys."""
 
-import os
 import random
-from pathlib import Path
 
 import pytest
 import torch
-from support.operands import assert_same_layout, relative_error, strided, values
+from support.operands import assert_same_layout, has_pairs, relative_error, strided, values
 from support.shims import call, constant
-
-from slimtensor.abi import ffi, lib
 
 SHIM = "cpu__scaled_dot_product_flash_attention_for_cpu"
 ERRORS = {"bfloat16": 0.005, "int8": 0.02}  # in the 2-norm, for normal values
@@ -18,13 +14,6 @@ reference = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 
 def attend(query, key, value, precision, causal=False, mask=None):
     return call(SHIM, query, constant(key, precision), value, 0.0, causal, mask, None)
-
-
-def has_pairs():
-    """The portable set imitates the dot product."""
-    isa, cpu = ffi.string(lib.slim_cpu_isa()).decode(), Path("/proc/cpuinfo").read_text()
-    fast = isa == "portable" or (isa == "avx512" and "avx512_bf16" in cpu and "AuthenticAMD" in cpu)
-    return fast and os.environ.get("SLIMTENSOR_CPU_BF16") != "0"
 
 
 @pytest.mark.parametrize("precision", ERRORS)

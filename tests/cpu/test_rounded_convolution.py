@@ -90,9 +90,9 @@ def test_an_image_has_the_same_results_alone_and_with_other_threads(precision, v
         st.set_num_threads(threads)
 
 
-def test_a_large_stem_keeps_16_bits_and_a_small_one_all():
+def test_int8_rounds_a_large_stem_and_not_a_small_one():
     rng = random.Random(0)
     x, weight = values(rng, [1, 3, 20, 20], torch.float32), values(rng, [32, 3, 7, 7], torch.float32)
-    assert torch.equal(convolve(x, weight, "int8"), convolve(x, weight, "bfloat16"))
+    assert 0.005 < relative_error(convolve(x, weight, "int8"), convolve(x, weight, None)) < ERRORS["int8"]
     small = weight[..., :3, :3]
     assert torch.equal(convolve(x, small, "int8"), convolve(x, small, None))

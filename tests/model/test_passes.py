@@ -26,8 +26,8 @@ def norm():
     return made
 
 
-def optimized(forward, x):
-    """Each oneDNN operator's activation, whether a weight is scaled, and whether arithmetic is left after them."""
+def rewritten(forward, x):
+    """The graph, and whether a weight is scaled."""
     members = {"conv": nn.Conv2d(4, 8, 3), "norm": norm(), "linear": nn.Linear(8, 8), "gray": nn.Conv2d(1, 8, 3)}
     members["line"] = nn.Conv1d(3, 5, 3, stride=2, padding=1)
     module = Fn(forward, **members, each=torch.rand(8, 1, 1) + 1, row=torch.rand(4))
@@ -38,7 +38,13 @@ def optimized(forward, x):
             scaled = optimize_graph(traced.graph)
         traced.recompile()
         torch.testing.assert_close(traced(x), module(x), rtol=1e-4, atol=1e-4)
-    fused = [node for node in traced.graph.nodes if "mkldnn" in str(node.target)]
+    return traced.graph, scaled
+
+
+def optimized(forward, x):
+    """Each oneDNN operator's activation, whether a weight is scaled, and whether arithmetic is left after them."""
+    graph, scaled = rewritten(forward, x)
+    fused = [node for node in graph.nodes if "mkldnn" in str(node.target)]
     return [node.args[-3] for node in fused], scaled, any(u.op != "output" for node in fused for u in node.users)
 
 
@@ -91,6 +97,36 @@ def test_the_least_change_to_an_activation_stays_after_it(activation):
 
 def test_a_linear_layer_stays_where_generated_code_goes_on_with_its_activation():
     assert optimized(lambda s, x: F.silu(s.linear(x)) * x, ROWS)[0] == []
+
+
+@pytest.mark.parametrize(("dim", "convolved", "joined"), [(1, True, 3), (1, False, 1), (2, True, 2)])
+def test_images_are_joined_channels_last_for_a_convolution(dim, convolved, joined):
+    def forward(s, x):
+        whole = torch.cat([part * 2 for part in x.chunk(2, dim)], dim)
+        return s.conv(whole) if convolved else whole
+
+    (node,) = rewritten(forward, IMAGE)[0].find_nodes(op="call_function", target=torch.ops.aten.cat.default)
+    assert node.args[1] == joined
+
+
+@pytest.mark.parametrize(
+    ("mask", "dropped"),
+    [
+        (lambda s, x: (torch.arange(6) >= 0).expand(6, 6), True),
+        (lambda s, x: (1 - torch.ones(6, 6)) * torch.finfo(torch.float32).min, True),
+        (lambda s, x: torch.ones(6, 6, dtype=torch.bool) & (torch.arange(6) >= 0), True),
+        (lambda s, x: (torch.arange(6) >= 1).expand(6, 6), False),
+        (lambda s, x: (torch.arange(4, -2, -1) >= 0).expand(6, 6), False),
+        (lambda s, x: torch.ones(6, 6, dtype=torch.bool).tril(), False),
+        (lambda s, x: torch.ones(6, 6, dtype=torch.bool) & (x[0, 0] >= -1), False),
+        (lambda s, x: x[0, 0] * 0, False),  # which may be NaN
+        (lambda s, x: s.each[:6, 0].expand(6, 6), False),
+    ],
+)
+def test_a_mask_is_dropped_only_if_it_never_hides_anything(mask, dropped):
+    graph, _ = rewritten(lambda s, x: F.scaled_dot_product_attention(x, x, x, mask(s, x)), IMAGE)
+    (node,) = (node for node in graph.nodes if "flash_attention" in str(node.target))
+    assert ("attn_mask" not in node.kwargs) == dropped
 
 
 def test_a_package_has_them_all_and_runs_on_libtorch_too():

@@ -1,11 +1,22 @@
 """Random operands for the operator tests, and the comparison of a result with float64 arithmetic."""
 
+import os
+from pathlib import Path
+
 import torch
 
+from slimtensor.abi import ffi, lib
 from support.shims import LIBTORCH, call
 
 FLOATS = [torch.float32, torch.float64, torch.bfloat16, torch.float16]
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
+
+
+def has_pairs():
+    """Whether products use a dot product of bfloat16. The portable set imitates one."""
+    isa, cpu = ffi.string(lib.slim_cpu_isa()).decode(), Path("/proc/cpuinfo").read_text()
+    fast = isa == "portable" or (isa == "avx512" and "avx512_bf16" in cpu and "AuthenticAMD" in cpu)
+    return fast and os.environ.get("SLIMTENSOR_CPU_BF16") != "0"
 
 
 def values(rng, shape, dtype):

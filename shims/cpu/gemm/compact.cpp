@@ -8,6 +8,7 @@
 #include "core/pages.h"
 #include "cpu/gemm/gemm.h"
 #include "cpu/ops/operands.h"
+#include "cpu/scratch.h"
 #include "cpu/tasks.h"
 
 namespace slim::cpu {
@@ -141,14 +142,15 @@ void multiply_blocks(const RowBlocks& a, const CompactWeight& b, const std::byte
   Tasks tasks(a.count * across, threads);
   parallel(threads, [&](int thread, int team) {
     const WithoutSubnormals mode(true);
-    const StorageRef memory = Storage::allocate(sums_bytes + a.nbytes, kCpu);
+    const Scratch memory(sums_bytes + a.nbytes);
+    fetch_row(out.addend, b.columns * results.item_size);
     int64_t rounded = -1;
     RowBlocks::Block block{};
     Tile& t = block.tile;
     tasks.run(thread, team, [&](int64_t task) {
       if (std::exchange(rounded, task / across) != task / across) {
-        block = a.round(rounded, memory->data() + sums_bytes);
-        t.c = memory->data();
+        block = a.round(rounded, memory.data() + sums_bytes);
+        t.c = memory.data();
         t.c_stride = direct ? out.out_stride : kSumsStride;
         t.addend_stride = out.addend_stride;
         t.far_c = direct;
@@ -209,7 +211,6 @@ void compact_gemm(const SlimTensor& a, const CompactWeight& b, const Kernels& re
     t.segments = 1;
     t.steps = ceil_div(depth, backend.step_depth);
     t.scales = scales;
-    t.scales_step = 1;
     return RowBlocks::Block{t, first, count};
   };
   const int64_t nbytes = most * (row_bytes + int64_t{sizeof(std::byte*) + sizeof(RowScale)}) + spare_bytes;

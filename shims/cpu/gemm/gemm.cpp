@@ -315,6 +315,7 @@ void gemm(const Backend& backend, const GemmRows& a, const GemmColumns& b, const
   Tasks tasks(b.batches * row_parts * panel_parts * part_blocks * part_panels, threads);
   parallel(threads, [&](int thread, int team) {
     const WithoutSubnormals mode(b.weight || a.sizes.size() > 1);
+    fetch_row(out.epilogue.addend, b.columns * backend.item_size);
     Worker worker(backend, a, b, out);
     tasks.run(thread, team, [&](int64_t task) {
       const int64_t part = task / (part_blocks * part_panels);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/pages.h"
+#include "cpu/scratch.h"
 #include "cpu/tasks.h"
 
 namespace slim::cpu {
@@ -29,14 +30,13 @@ int64_t count_planes(int64_t side) { return (side + 2) * (side + 2); }
 // Equal matrices, a cache line further apart than their size so that they fall in different sets of the cache.
 class Planes {
  public:
-  Planes(int64_t count, int64_t nbytes)
-      : stride_(nbytes + kCacheLine), storage_(Storage::allocate(count * stride_, kCpu)) {}
-  std::byte* plane(int64_t index) const { return storage_->data() + index * stride_; }
-  Square square(int64_t side, int64_t offset) const { return {storage_->data() + offset, side * stride_, stride_}; }
+  Planes(int64_t count, int64_t nbytes) : stride_(nbytes + kCacheLine), memory_(count * stride_) {}
+  std::byte* plane(int64_t index) const { return memory_.data() + index * stride_; }
+  Square square(int64_t side, int64_t offset) const { return {memory_.data() + offset, side * stride_, stride_}; }
 
  private:
   int64_t stride_;
-  StorageRef storage_;
+  Scratch memory_;
 };
 
 // What the values ruled out.

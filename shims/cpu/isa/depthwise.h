@@ -49,38 +49,56 @@ void depthwise_in_groups(const DepthwiseRow& shared) {
   }
 }
 
-// The weights of a vector of channels stay in registers for a run of pixels, which leaves one load for each product.
-template <int kTaps>
-void depthwise_floats(const DepthwiseRow& shared) {
+// Each input is loaded once for all the outputs of a line of the filter that it reaches. A last run of pixels or vector
+// of channels overlaps the one before it.
+template <int kWidth, int kStep, int kPixels>
+void depthwise_line_of(const DepthwiseLine& shared) {
   using V = Vector<float>;
-  constexpr int64_t kRun = 16;
-  const DepthwiseRow row = shared;  // which no store can change
+  constexpr int kInputs = (kPixels - 1) * kStep + kWidth;
+  const DepthwiseLine line = shared;  // which no store can change
+  const DepthwiseRow& row = line.row;
   const Activation& activation = row.fusion.activation;
   const bool clamps = activation.kind == Activation::Clamp;
-  const float low = clamps ? static_cast<float>(activation.low) : -__builtin_inff();
-  const float high = clamps ? static_cast<float>(activation.high) : __builtin_inff();
+  const V low = splat(clamps ? static_cast<float>(activation.low) : -__builtin_inff());
+  const V high = splat(clamps ? static_cast<float>(activation.high) : __builtin_inff());
   const int64_t pixel_bytes = row.channels * kSize<float>;
-  const std::byte* inputs[kTaps];
-  SLIM_UNROLL for (int tap = 0; tap < kTaps; ++tap) { inputs[tap] = row.taps[tap].input; }
-  for (int64_t first = 0; first < row.pixels; first += kRun) {
-    const int64_t count = row.pixels - first < kRun ? row.pixels - first : kRun;
-    for (int64_t next = 0; next < pixel_bytes; next += kVectorBytes) {
-      const int64_t at = next + kVectorBytes <= pixel_bytes ? next : pixel_bytes - kVectorBytes;
-      V weights[kTaps];
-      SLIM_UNROLL for (int tap = 0; tap < kTaps; ++tap) { weights[tap] = read<V>(row.taps[tap].weight + at); }
-      const V bias = row.bias != nullptr ? read<V>(row.bias + at) : V{};
-      std::byte* out = row.out + first * pixel_bytes + at;
-      for (int64_t i = 0, from = first * row.pixel_step + at; i < count;
-           ++i, from += row.pixel_step, out += pixel_bytes) {
-        // The processor does not foresee these: each pixel's next channels, in the newest row and in the result.
-        __builtin_prefetch(inputs[kTaps - 1] + from + 2 * kCacheLine);
-        __builtin_prefetch(out + 2 * kCacheLine, 1);
-        V sums[3] = {bias};  // three short chains overlap better than one long one
-        SLIM_UNROLL for (int tap = 0; tap < kTaps; ++tap) {
-          const V product = weights[tap] * read<V>(inputs[tap] + from);
-          sums[tap % 3] = tap == 1 || tap == 2 ? product : sums[tap % 3] + product;
+  for (int64_t next = 0; next < row.pixels; next += kPixels) {
+    const int64_t pixel = smaller(next, row.pixels - kPixels);
+    const int64_t first = pixel * kStep - line.padding;
+    for (int64_t channel = 0; channel < pixel_bytes; channel += kVectorBytes) {
+      const int64_t at = smaller(channel, pixel_bytes - kVectorBytes);
+      V sums[kPixels];
+      SLIM_UNROLL for (V& sum : sums) { sum = row.bias != nullptr ? read<V>(row.bias + at) : V{}; }
+      for (const DepthwiseRow::Tap* tap = row.taps; tap != row.taps + row.tap_count; ++tap) {
+        V weights[kWidth];
+        SLIM_UNROLL for (int x = 0; x < kWidth; ++x) { weights[x] = read<V>(tap->weight + x * pixel_bytes + at); }
+        const std::byte* input = tap->input + first * pixel_bytes + at;
+        _Pragma("GCC unroll 32") for (int i = 0; i < kInputs; ++i, input += pixel_bytes) {
+          asm("" : "+r"(input));  // or the compiler keeps an address for each pixel, and runs out of registers
+          if ((i >= kWidth / 2 || first + i >= 0) && (i < kInputs - kWidth / 2 || first + i < line.inputs)) {
+            const V value = settled(read<V>(input));
+            SLIM_UNROLL for (int x = i % kStep; x < kWidth; x += kStep) {
+              if (x <= i && (i - x) / kStep < kPixels) {
+                sums[(i - x) / kStep] += weights[x] * value;
+              }
+            }
+          }
         }
-        write(out, clamp<float>(sums[0] + (sums[1] + sums[2]), low, high));
+      }
+      std::byte* out = row.out + pixel * pixel_bytes + at;
+      SLIM_UNROLL for (const V& sum : sums) {
+        write(out, smaller(high, larger(low, sum)));
+        out += pixel_bytes;
+        asm("" : "+r"(out));
+      }
+      // The processor does not foresee the next run's pixels in time. These are in the order of memory.
+      const int64_t ahead = (pixel + kPixels) * pixel_bytes + channel * kPixels;
+      SLIM_UNROLL for (int64_t i = 0; i < int64_t{kPixels} * kVectorBytes; i += kCacheLine) {
+        __builtin_prefetch(row.out + ahead + i, 1, 2);
+        SLIM_UNROLL for (int64_t j = 0; j < int64_t{kStep} * kStep; ++j) {
+          prefetch_far(row.taps[larger<int64_t>(row.tap_count - 1 - j / kStep, 0)].input + (ahead + i) * kStep +
+                       j % kStep * kCacheLine);
+        }
       }
     }
   }
@@ -89,14 +107,36 @@ void depthwise_floats(const DepthwiseRow& shared) {
   }
 }
 
+// Takes the length of run that repeats the fewest pixels.
+template <int kWidth, int kStep>
+void depthwise_line_of(const DepthwiseLine& line) {
+  const int64_t pixels = line.row.pixels;
+  if (pixels < 7) {
+    depthwise_line_of<kWidth, kStep, 4>(line);
+  } else if (pixels < 8 || (pixels + 6) / 7 * 7 < (pixels + 7) / 8 * 8) {
+    depthwise_line_of<kWidth, kStep, 7>(line);
+  } else {
+    depthwise_line_of<kWidth, kStep, 8>(line);
+  }
+}
+
+inline bool depthwise_line(const DepthwiseLine& line) {
+  constexpr void (*kLoops[][2])(const DepthwiseLine&) = {{depthwise_line_of<3, 1>, depthwise_line_of<3, 2>},
+                                                         {depthwise_line_of<5, 1>, depthwise_line_of<5, 2>},
+                                                         {depthwise_line_of<7, 1>, nullptr}};
+  const bool fits = line.row.pixels >= 4 && line.row.channels >= kLanes<float> && line.row.tap_count > 0 &&
+                    line.width % 2 == 1 && line.width >= 3 && line.width <= 7 && line.step <= 2;
+  const auto loop = fits ? kLoops[line.width / 2 - 1][line.step - 1] : nullptr;
+  if (loop != nullptr) {
+    loop(line);
+  }
+  return loop != nullptr;
+}
+
 template <class T>
 void depthwise(const DepthwiseRow& row) {
   constexpr int kPixels = 4;
-  const bool plain =
-      std::is_same_v<T, float> && row.group == 1 && row.channels >= kLanes<T> && row.fusion.residual == nullptr;
-  if (plain && (row.tap_count == 9 || row.tap_count == 6)) {  // a square of 3 by 3, and that at an edge
-    row.tap_count == 9 ? depthwise_floats<9>(row) : depthwise_floats<6>(row);
-  } else if (row.group > 1) {
+  if (row.group > 1) {
     row.pixels < kPixels ? depthwise_in_groups<T, true, 1, true>(row)
                          : depthwise_in_groups<T, true, kPixels, true>(row);
   } else if (row.channels < kLanes<T>) {

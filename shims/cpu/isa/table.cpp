@@ -40,6 +40,7 @@ constinit const IsaKernels kKernels{
     .float16 = kKernelsOf<Half>,
     .widen_int8 = widen<int8_t>,
     .requantize = requantize,
+    .depthwise_line = depthwise_line,
     .draw_normals = draw_normals,
 };
 

@@ -76,6 +76,14 @@ SLIM_INLINE void store_tile(const Tile& t, int64_t first, int64_t last, V (&sums
   }
 }
 
+// Whether rows have the same part of their scale, as neighbouring pixels mostly do.
+template <int kRows, class Part>
+SLIM_INLINE bool share(const RowScale* scales, const Part& part) {
+  uint32_t differences = 0;
+  SLIM_EACH_ROW { differences |= part(scales[r]) ^ part(scales[0]); }
+  return differences == 0;
+}
+
 // Turns the sums of a compact step into what they stand for.
 template <class Sums, int kRows, int kVectors>
 SLIM_INLINE void scale_tile(const Tile& t, int64_t first, int64_t last, const Sums (&sums)[kRows][kVectors],
@@ -87,9 +95,9 @@ SLIM_INLINE void scale_tile(const Tile& t, int64_t first, int64_t last, const Su
       columns[v] = read<V>(t.head + in_panels(v, t.panel_bytes));
       columns[v] = t.factors != nullptr ? columns[v] * read_columns<V, kVectors>(t.factors, v, last) : columns[v];
     }
-    if (t.scales_step == 0) {
+    if (share<kRows>(t.scales + first, [](RowScale row) { return bits_as<uint32_t>(row.scale); })) {
       SLIM_EACH_VECTOR {
-        const V scale = columns[v] * t.scales->scale;
+        const V scale = columns[v] * t.scales[first].scale;
         SLIM_EACH_ROW { values[r][v] = to_floats(sums[r][v]) * scale; }
       }
     } else {
@@ -220,13 +228,15 @@ void multiply_panel(const Tile& t, int64_t rows, int64_t columns) {
   const int64_t before = (columns - 1) / kWidth;
   const int64_t last = (columns - before * kWidth) * (kLanes<float> / kWidth);
   const std::byte* prefetch = t.prefetch;
-  for (int64_t row = 0; row < rows; prefetch += t.segments * t.steps * t.prefetch_step) {
+  constexpr int64_t kRowsToActivate = 24;  // at once, while they are in the level 1 cache
+  for (int64_t row = 0, activated = 0; row < rows; prefetch += t.segments * t.steps * t.prefetch_step) {
     const int64_t height = tile_height(rows - row);
     kTiles<Step>[before * kTileRows + height - 1](t, row, prefetch, last);
-    if (Step::kCompact && t.curve != nullptr) {
-      activate_roughly(t.c + row * t.c_stride, t.c_stride, height, columns, *t.curve);
-    }
     row += height;
+    if (Step::kCompact && t.curve != nullptr && (row - activated >= kRowsToActivate || row == rows)) {
+      activate_roughly(t.c + activated * t.c_stride, t.c_stride, row - activated, columns, *t.curve);
+      activated = row;
+    }
   }
 }
 

@@ -10,46 +10,16 @@
 
 #include "core/pages.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/model_call.h"
 #include "cpu/ops/operands.h"
 #include "cpu/ops/ops.h"
+#include "cpu/scratch.h"
 #include "cpu/tasks.h"
 
 namespace slim::cpu {
 namespace {
 
 using Problem = AttentionProblem;
-
-// Rows that will be needed soon, fetched a few at a time between pieces of arithmetic. A head's rows are short and far
-// apart, so the processor does not fetch them ahead by itself.
-class Lookahead {
- public:
-  void clear() { size_ = next_ = 0; }
-  void add(Matrix matrix, int64_t first, int64_t end, int64_t row_bytes) {
-    runs_[size_++] = {{matrix.row(first), matrix.stride}, end - first, row_bytes};
-  }
-
-  bool done() const { return next_ == size_; }
-
-  void fetch(int64_t nbytes) {
-    while (nbytes > 0 && !done()) {
-      Run& run = runs_[next_];
-      for (; nbytes > 0 && run.count > 0; nbytes -= run.row_bytes, --run.count, run.rows.data += run.rows.stride) {
-        for (int64_t at = 0; at < run.row_bytes; at += kCacheLine) {
-          __builtin_prefetch(run.rows.data + at, 0, 2);
-        }
-      }
-      next_ += run.count <= 0 ? 1 : 0;
-    }
-  }
-
- private:
-  struct Run {
-    Matrix rows;
-    int64_t count = 0, row_bytes = 0;
-  };
-  std::array<Run, 4> runs_;
-  int size_ = 0, next_ = 0;
-};
 
 // One thread's buffers and loops. S is the type of sums.
 template <class S>
@@ -67,7 +37,7 @@ class Worker {
     const int64_t block = round_up(depth_, panel) * (by_row ? 1 : panel);
     const int64_t scores = by_row ? round_up(keys_, panel) : kBlockKeys * panel;
     const int64_t gathered = gather_ ? 2 * keys_ * depth_ : 0;
-    buffer_ = Storage::allocate((3 * block + scores + 2 * panel + gathered) * kSize, kCpu);
+    buffer_.emplace((3 * block + scores + 2 * panel + gathered) * kSize);
     queries_ = reinterpret_cast<S*>(buffer_->data());
     partial_ = queries_ + block;
     spare_ = partial_ + block;
@@ -80,9 +50,8 @@ class Worker {
   }
 
   void select_head(int64_t batch, int64_t head) {
-    const int64_t next = std::min(batch * p_.query.size(1) + head + 1, p_.query.size(0) * p_.query.size(1) - 1);
-    next_batch_ = next / p_.query.size(1);
-    next_head_ = next % p_.query.size(1);
+    batch_ = batch;
+    head_ = head;
     query_ = {p_.query, batch, head};
     out_ = {p_.out, batch, head};
     logsumexp_ = {p_.logsumexp, batch, head};
@@ -120,7 +89,7 @@ class Worker {
     tiles_.pack(scaled.data, kSize, scaled.stride, depth_, count, bytes(queries_));
     std::fill_n(maximum_, width, kMasked);
     std::fill_n(total_, width, S{});
-    look_ahead(first, first + count);
+    lookahead_.plan(p_, batch_, head_, first, first + count, keys_);
 
     const int64_t visible = p_.causal ? std::min(run.end, first + count) : run.end;
     for (int64_t key = run.begin; key < visible; key += kBlockKeys) {
@@ -168,19 +137,6 @@ class Worker {
     return {bytes(to), depth_ * kSize};
   }
 
-  // Plans to fetch these queries' results, and the same part of the next head's operands.
-  void look_ahead(int64_t first, int64_t end) {
-    const int64_t row_bytes = depth_ * elements_.item_size;
-    const int64_t queries = p_.query.size(2);
-    const int64_t key_head = next_head_ / (p_.query.size(1) / p_.key.size(1));
-    lookahead_.clear();
-    lookahead_.add(out_, first, end, row_bytes);
-    lookahead_.add({p_.query, next_batch_, next_head_}, first, end, row_bytes);
-    for (const SlimTensor* tensor : {&p_.key, &p_.value}) {
-      lookahead_.add({*tensor, next_batch_, key_head}, keys_ * first / queries, keys_ * end / queries, row_bytes);
-    }
-  }
-
   // c[rows, width] = a[rows, steps] × b[steps, width], plus c if `add`. Each row begins `start` bytes after its
   // address. Meanwhile it fetches the gathered block at `next`,
   // since long keys and values do not stay in the level 2 cache.
@@ -217,10 +173,10 @@ class Worker {
   const Backend& tiles_ = product_backend(kDTypeOf<S>);
   int64_t keys_, depth_;
   bool gather_;
-  int64_t selected_ = -1, next_batch_ = 0, next_head_ = 0;
+  int64_t selected_ = -1, batch_ = 0, head_ = 0;
   Lookahead lookahead_;
   Matrix query_, key_, value_, mask_, out_, logsumexp_;
-  StorageRef buffer_;
+  std::optional<Scratch> buffer_;
   S *queries_, *partial_, *spare_, *scores_, *maximum_, *total_, *gathered_;
   std::vector<const std::byte*> key_rows_, value_columns_;  // of the first block
 };
@@ -270,7 +226,10 @@ std::array<SlimTensor, 2> attention(const ops::Attention& op) {
                   logsumexp,
                   op.causal,
                   op.scale};
-  if (!attend_rounded(p, AttentionPrecision::for_keys(op.key))) {
+  // Outside a model, it has the precision of its keys, if they are a weight.
+  const ModelCall* call = ModelCall::current();
+  const Precision own = is_constant(op.key) ? copies_of(op.key).precision() : Precision::Exported;
+  if (!attend_rounded(p, call != nullptr ? call->attention : own)) {
     sum_dtype == DType::Float64 ? attend<double>(p) : attend<float>(p);
   }
   if (!has_dense_rows(out)) {

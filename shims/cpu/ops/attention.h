@@ -8,6 +8,7 @@
 #include "core/packed.h"
 #include "core/pages.h"
 #include "core/parallel.h"
+#include "cpu/kernels.h"
 #include "cpu/ops/operands.h"
 
 namespace slim::cpu {
@@ -32,6 +33,52 @@ struct Matrix {
       : data(tensor.bytes() + batch * byte_stride(tensor, 0) + head * byte_stride(tensor, 1)),
         stride(byte_stride(tensor, 2)) {}
   std::byte* row(int64_t index) const { return data + index * stride; }
+};
+
+// Rows that will be needed soon, fetched a few at a time between pieces of arithmetic. A head's rows are short and far
+// apart, so the processor does not fetch them ahead by itself.
+class Lookahead {
+ public:
+  // Plans to fetch these queries' results, and the same part of the next head's operands.
+  void plan(const AttentionProblem& p, int64_t batch, int64_t head, int64_t first, int64_t end, int64_t keys) {
+    const int64_t heads = p.query.size(1);
+    const int64_t queries = p.query.size(2);
+    const int64_t next = std::min(batch * heads + head + 1, p.query.size(0) * heads - 1);
+    const auto run = [&](Matrix matrix, int64_t from, int64_t to) {
+      return Run{{matrix.row(from), matrix.stride}, to - from};
+    };
+    const auto of_keys = [&](const SlimTensor& tensor) {
+      return run({tensor, next / heads, next % heads / (heads / p.key.size(1))}, keys * first / queries,
+                 keys * end / queries);
+    };
+    runs_ = {run({p.out, batch, head}, first, end), run({p.query, next / heads, next % heads}, first, end),
+             of_keys(p.key), of_keys(p.value)};
+    row_bytes_ = p.query.size(3) * p.query.item_size();
+    next_ = 0;
+  }
+
+  bool done() const { return next_ == runs_.size(); }
+
+  void fetch(int64_t nbytes) {
+    while (nbytes > 0 && !done()) {
+      Run& run = runs_[next_];
+      for (; nbytes > 0 && run.count > 0; nbytes -= row_bytes_, --run.count, run.rows.data += run.rows.stride) {
+        for (int64_t at = 0; at < row_bytes_; at += kCacheLine) {
+          __builtin_prefetch(run.rows.data + at, 0, 2);
+        }
+      }
+      next_ += run.count <= 0 ? 1 : 0;
+    }
+  }
+
+ private:
+  struct Run {
+    Matrix rows;
+    int64_t count = 0;
+  };
+  std::array<Run, 4> runs_;
+  size_t next_ = runs_.size();
+  int64_t row_bytes_ = 0;
 };
 
 struct Keys {
@@ -115,23 +162,5 @@ inline int64_t in_turns(int64_t turn, int64_t blocks) { return turn % 2 == 0 ? t
 // Attends with rounded operands, if that is faster at this precision, for these sizes and on this processor. Returns
 // whether it did.
 bool attend_rounded(const AttentionProblem& p, Precision precision);
-
-// While it lives, this thread's attention has that precision. Outside of one, it has that of its keys, if they are a
-// weight.
-class AttentionPrecision {
- public:
-  explicit AttentionPrecision(Precision precision) : outer_(std::exchange(current, precision)) {}
-  ~AttentionPrecision() { current = outer_; }
-  AttentionPrecision(const AttentionPrecision&) = delete;
-  AttentionPrecision& operator=(const AttentionPrecision&) = delete;
-
-  static Precision for_keys(const SlimTensor& key) {
-    return current.value_or(is_constant(key) ? copies_of(key).precision() : Precision::Exported);
-  }
-
- private:
-  static constinit inline thread_local std::optional<Precision> current;
-  std::optional<Precision> outer_;
-};
 
 }  // namespace slim::cpu

@@ -13,6 +13,7 @@
 #include "cpu/gemm/winograd.h"
 #include "cpu/ops/operands.h"
 #include "cpu/ops/ops.h"
+#include "cpu/tasks.h"
 
 namespace slim::cpu {
 namespace {
@@ -124,8 +125,10 @@ void through_contiguous(const SlimTensor& out, const Compute& compute, bool keep
   copy(out, result);
 }
 
-// One line of a depthwise convolution's output, in runs of pixels whose taps fall inside the input alike.
-void depthwise_line(const Problem& p, int64_t line, std::byte* out, std::vector<DepthwiseRow::Tap>& taps) {
+// One line of a depthwise convolution's output: at once if there is a loop for it, or else in runs of pixels whose taps
+// fall inside the input alike.
+void depthwise_line(const Problem& p, const Lines& input, int64_t line, std::byte* out,
+                    std::vector<DepthwiseRow::Tap>& taps) {
   const Kernels& kernels = kernels_for(p.input.dtype());
   const int64_t width = p.out.size(3);
   const int64_t channels = p.out.size(-1);
@@ -139,28 +142,55 @@ void depthwise_line(const Problem& p, int64_t line, std::byte* out, std::vector<
   const auto inside = [&](int64_t d, int64_t tap) {
     return source(d, tap) >= 0 && source(d, tap) < p.input.size(d + 1);
   };
+  // Lists the taps that `take` accepts in each line of the filter, with the index of their input in its line.
+  const auto list_taps = [&](const auto& take) {
+    taps.clear();
+    for (int64_t z = 0; z < p.taps(0); ++z) {
+      for (int64_t y = 0; y < p.taps(1); ++y) {
+        const int64_t row = (image * p.input.size(1) + source(0, z)) * p.input.size(2) + source(1, y);
+        if (!inside(0, z) || !inside(1, y)) {
+          continue;
+        }
+        const std::byte* start = input.data + (row - input.first) % input.count * p.input.size(3) * pixel_bytes;
+        for (int64_t x = 0; x < p.taps(2); ++x) {
+          if (const std::optional<int64_t> index = take(x)) {
+            const int64_t tap = (z * p.taps(1) + y) * p.taps(2) + x;
+            taps.push_back(
+                {start + *index * pixel_bytes, p.weight.bytes() + tap * group * channels * kernels.sum_size});
+          }
+        }
+      }
+    }
+  };
+  const auto row_of = [&](int64_t pixels) {
+    const int64_t offset = (line * width + pixel[2]) * pixel_bytes;
+    return DepthwiseRow{taps.data(),
+                        std::ssize(taps),
+                        pixels,
+                        p.axes[2].step * pixel_bytes,
+                        channels,
+                        group,
+                        p.bias_bytes(),
+                        out + pixel[2] * pixel_bytes,
+                        advanced(p.fusion, offset)};
+  };
+  const auto [origin, step, dilation] = p.axes[2];
+  const int64_t half = p.taps(2) / 2;
+  if (p.input.dtype() == DType::Float32 && group == 1 && p.fusion.residual == nullptr && dilation == 1 && origin <= 0 &&
+      -origin <= half && origin + (width - 1) * step + half < p.input.size(3)) {
+    list_taps([](int64_t x) { return x == 0 ? std::optional<int64_t>(0) : std::nullopt; });
+    if (isa().depthwise_line({row_of(width), p.taps(2), step, -origin, p.input.size(3)})) {
+      return;
+    }
+  }
   while (pixel[2] < width) {
     int64_t run = 1;
     if (const int64_t last = p.taps(2) - 1; inside(2, 0) && inside(2, last)) {
       const int64_t room = p.input.size(3) - std::max(source(2, 0), source(2, last));
       run = std::min(ceil_div(room, p.axes[2].step), width - pixel[2]);
     }
-    taps.clear();
-    for (int64_t z = 0; z < p.taps(0); ++z) {
-      for (int64_t y = 0; y < p.taps(1); ++y) {
-        const int64_t row = (image * p.input.size(1) + source(0, z)) * p.input.size(2) + source(1, y);
-        for (int64_t x = 0; x < p.taps(2) && inside(0, z) && inside(1, y); ++x) {
-          if (inside(2, x)) {
-            const int64_t tap = (z * p.taps(1) + y) * p.taps(2) + x;
-            taps.push_back({p.input.bytes() + (row * p.input.size(3) + source(2, x)) * pixel_bytes,
-                            p.weight.bytes() + tap * group * channels * kernels.sum_size});
-          }
-        }
-      }
-    }
-    const int64_t offset = (line * width + pixel[2]) * pixel_bytes;
-    kernels.depthwise({taps.data(), std::ssize(taps), run, p.axes[2].step * pixel_bytes, channels, group,
-                       p.bias_bytes(), out + offset, advanced(p.fusion, offset)});
+    list_taps([&](int64_t x) { return inside(2, x) ? std::optional(source(2, x)) : std::nullopt; });
+    kernels.depthwise(row_of(run));
     pixel[2] += run;
   }
 }
@@ -182,6 +212,7 @@ bool suits_depthwise(const Problem& p) {
 void convolve_depthwise(Problem p) {
   p.weight = depthwise_weight(p.weight);
   p.input = contiguous(p.input);
+  const Lines input{p.input.bytes(), 0, p.input.size(0) * p.input.size(1) * p.input.size(2)};
   const int64_t line_size = p.out.size(3) * p.out.size(4);
   through_contiguous(
       p.out,
@@ -191,7 +222,7 @@ void convolve_depthwise(Problem p) {
                        const WithoutSubnormals mode(true);
                        std::vector<DepthwiseRow::Tap> taps;
                        for (int64_t line = begin; line < end; ++line) {
-                         depthwise_line(p, line, out.bytes(), taps);
+                         depthwise_line(p, input, line, out.bytes() + line * line_size * out.item_size(), taps);
                        }
                      });
       },
@@ -238,29 +269,43 @@ int64_t segment_length(const Problem& p) {
   return p.input.size(-1) / p.weight.size(0) * (has_whole_lines(p) ? p.taps(2) : 1);
 }
 
-void with_operands(const Backend& backend, Problem p, int fill, const Multiply& multiply) {
-  const int64_t channels = p.input.size(-1) / p.weight.size(0);
-  const WeightMatrices b(backend, p.weight, channels);
-  const SlimTensor padded = padded_input(p, backend.lhs_dtype, fill);
-  const Window window(p, padded, has_whole_lines(p));
-  multiply(
-      {padded.bytes(), channels * padded.item_size(), window.sizes, window.strides, window.taps, segment_length(p)},
-      b.columns());
-}
+// The operands of the product.
+class Operands {
+ public:
+  Operands(const Backend& backend, Problem p, int fill)
+      : channels_(p.input.size(-1) / p.weight.size(0)),
+        weight_(backend, p.weight, channels_),
+        padded_(padded_input(p, backend.lhs_dtype, fill)),
+        window_(p, padded_, has_whole_lines(p)),
+        segment_length_(segment_length(p)) {}
+
+  GemmRows rows() const {
+    return {padded_.bytes(), channels_ * padded_.item_size(), window_.sizes, window_.strides, window_.taps,
+            segment_length_};
+  }
+  const GemmColumns& columns() const { return weight_.columns(); }
+
+ private:
+  int64_t channels_;
+  WeightMatrices weight_;
+  SlimTensor padded_;
+  Window window_;
+  int64_t segment_length_;
+};
 
 void convolve_dense(const Problem& p) {
   const Backend& backend = product_backend(p.input.dtype(), segment_length(p) % 2 == 0);
-  const auto multiply = [&](const GemmRows& a, const GemmColumns& b) {
-    const int64_t group_bytes = b.columns * backend.item_size;
-    through_contiguous(
-        p.out,
-        [&](const SlimTensor& out) {
-          const Epilogue epilogue{out.bytes(), b.batches * group_bytes, p.bias_bytes(), 0, 1, 1, p.fusion};
-          convolve_rows(backend, a, b, {epilogue, group_bytes, group_bytes});
-        },
-        p.fusion.residual == p.out.bytes() && suits_winograd(backend, a, b));
-  };
-  with_operands(backend, p, 0, std::cref(multiply));
+  const Operands operands(backend, p, 0);
+  const GemmRows a = operands.rows();
+  const GemmColumns& b = operands.columns();
+  const int64_t group_bytes = b.columns * backend.item_size;
+  through_contiguous(
+      p.out,
+      [&](const SlimTensor& out) {
+        const Epilogue epilogue{out.bytes(), b.batches * group_bytes, p.bias_bytes(), 0, 1, 1, p.fusion};
+        convolve_rows(backend, a, b, {epilogue, group_bytes, group_bytes});
+      },
+      p.fusion.residual == p.out.bytes() && suits_winograd(backend, a, b));
 }
 
 // A phase of a transposed convolution that no tap reaches.
@@ -271,16 +316,6 @@ void fill_with_bias(const Problem& p) {
   const SlimTensor pixel = empty(zeros.sizes(), p.out.dtype());
   kernels.finish(zeros.bytes(), 0, 1, pixel.numel(), {pixel.bytes(), 0, p.bias_bytes(), 0, 1, 1, p.fusion});
   copy(p.out, pixel);
-}
-
-void convolve(const Problem& p) {
-  if (p.weight.numel() == 0) {
-    fill_with_bias(p);
-  } else if (suits_depthwise(p)) {
-    convolve_depthwise(p);
-  } else {
-    convolve_dense(p);
-  }
 }
 
 // Every `step`-th element of `dim`, from `first`.
@@ -327,9 +362,58 @@ std::array<Axis, kSpace> axes_of(const ops::Convolution& op) {
 void as_product(const Backend& backend, const ops::Convolution& op, const SlimTensor& input, std::byte padding,
                 const Multiply& multiply) {
   const SlimTensor sized = reinterpret(input, op.out_sizes, Dims(op.out_sizes.size()), 0);  // only its sizes count
-  with_operands(backend,
-                {as_volume(input), as_volume(sized), in_groups(as_volume(op.weight), op.groups), {}, axes_of(op), {}},
-                static_cast<int>(padding), multiply);
+  const Operands operands(
+      backend, {as_volume(input), as_volume(sized), in_groups(as_volume(op.weight), op.groups), {}, axes_of(op), {}},
+      static_cast<int>(padding));
+  multiply(operands.rows(), operands.columns());
+}
+
+void convolve(const Problem& p) {
+  if (p.weight.numel() == 0) {
+    fill_with_bias(p);
+  } else if (p.rounded) {
+    through_contiguous(p.out, [&](const SlimTensor& result) {
+      Problem direct = p;
+      direct.out = result;
+      convolve_rounded(std::move(direct));
+    });
+  } else if (suits_depthwise(p)) {
+    convolve_depthwise(p);
+  } else {
+    convolve_dense(p);
+  }
+}
+
+ByLines by_lines(const Problem& p, int64_t most_lines) {
+  if (p.rounded) {
+    return rounded_by_lines(p, most_lines);
+  }
+  const int64_t line_bytes = p.out.size(3) * p.out.size(4) * p.out.item_size();
+  if (suits_depthwise(p)) {
+    Problem arranged = p;
+    arranged.weight = depthwise_weight(p.weight);
+    return [p = std::move(arranged), line_bytes](const Lines& input, int64_t first, int64_t count, std::byte* out) {
+      const WithoutSubnormals mode(true);
+      fetch_row(p.bias_bytes(), p.out.size(4) * p.out.item_size());
+      std::vector<DepthwiseRow::Tap> taps;
+      taps.reserve(p.taps(1) * p.taps(2));
+      for (int64_t i = 0; i < count; ++i) {
+        depthwise_line(p, input, first + i, out + i * line_bytes, taps);
+      }
+    };
+  }
+  return [&p, line_bytes, operands = Operands(*backends().float32, p, 0)](const Lines& input, int64_t first,
+                                                                          int64_t count, std::byte* out) {
+    GemmRows a = operands.rows();
+    // Those that were padded are read from their copy.
+    a.data = a.data == p.input.bytes() ? input.data - input.first * a.strides[2] : a.data;
+    a.data += first / a.sizes[2] * a.strides[0] + first % a.sizes[2] * a.strides[2];
+    a.sizes[0] = 1;
+    a.sizes[2] = count;
+    const Epilogue epilogue{
+        out, line_bytes / p.out.size(3), p.bias_bytes(), 0, 1, 1, advanced(p.fusion, first * line_bytes)};
+    gemm(*backends().float32, a, operands.columns(), {epilogue, 0, 0});
+  };
 }
 
 SlimTensor convolution(const ops::Convolution& op) {
@@ -342,7 +426,11 @@ void convolution(const SlimTensor& out, const ops::Convolution& op, const PostOp
   if (out.numel() == 0) {
     return;
   }
-  const SlimTensor residual = post.residual != nullptr ? contiguous(as_volume(*post.residual)) : SlimTensor();
+  const SlimTensor added = post.residual != nullptr ? as_volume(*post.residual) : SlimTensor();
+  if (op.transposed || (added.defined() && !added.is_contiguous())) {
+    end_chain();
+  }
+  const SlimTensor residual = added.defined() ? contiguous(added) : added;
   Problem p{as_volume(op.input),
             as_volume(out),
             in_groups(as_volume(op.weight), op.groups),
@@ -352,13 +440,9 @@ void convolution(const SlimTensor& out, const ops::Convolution& op, const PostOp
   if (op.transposed) {
     p.weight = transpose(p.weight, 1, -1);
     convolve_phases(p, 0);
-  } else if (const std::optional<RoundedFilters> filters = rounded_filters(op)) {
-    through_contiguous(SlimTensor(p.out), [&](const SlimTensor& result) {
-      p.out = result;
-      convolve_rounded(p, *filters);
-    });
   } else {
-    convolve(p);
+    p.rounded = rounded_filters(op);
+    convolve_in_chain(std::move(p), post.may_wait);
   }
 }
 

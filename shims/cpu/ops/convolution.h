@@ -12,6 +12,11 @@ namespace slim::cpu {
 
 inline constexpr int64_t kSpace = 3;  // fewer dimensions of space are given leading ones of size 1
 
+struct RoundedFilters {
+  CompactWeight weight;
+  SlimTensor factors;  // undefined, or one for each output channel
+};
+
 struct ConvolutionProblem {
   // Along one dimension, tap t of output o reads the input at origin + o * step + t * dilation.
   struct Axis {
@@ -23,6 +28,7 @@ struct ConvolutionProblem {
   SlimTensor bias;        // may be undefined
   std::array<Axis, kSpace> axes;
   Fusion fusion;
+  std::optional<RoundedFilters> rounded = {};  // if it has them, only the sizes of `weight` count
 
   int64_t taps(int64_t axis) const { return weight.size(axis + 2); }
   const std::byte* bias_bytes() const { return bias.defined() ? bias.bytes() : nullptr; }
@@ -36,14 +42,30 @@ using Multiply = std::function<void(const GemmRows&, const GemmColumns&)>;
 void as_product(const Backend& backend, const ops::Convolution& op, const SlimTensor& input, std::byte padding,
                 const Multiply& multiply);
 
-struct RoundedFilters {
-  CompactWeight weight;
-  SlimTensor factors;  // undefined, or one for each output channel
-};
-
 // Those of a weight that is held at a precision, if this convolution can use them.
 std::optional<RoundedFilters> rounded_filters(const ops::Convolution& op);
-// `p.out` is contiguous. Only the sizes of `p.weight` count.
-void convolve_rounded(ConvolutionProblem p, const RoundedFilters& filters);
+// For a `p.out` that is contiguous.
+void convolve_rounded(ConvolutionProblem p);
+
+void convolve(const ConvolutionProblem& p);
+
+// Dense lines of images, which are numbered through the batch. Line i is the ((i - first) % count)-th at `data`.
+struct Lines {
+  const std::byte* data;
+  int64_t first, count;
+};
+
+// Writes `count` lines of one image's result to `out`, on the calling thread. Only a depthwise layer's input wraps.
+using ByLines = std::function<void(const Lines& input, int64_t first, int64_t count, std::byte* out)>;
+
+// For a problem in two dimensions of float32, which is depthwise or has one group. It outlives the result, which takes
+// at most that many lines at once.
+ByLines by_lines(const ConvolutionProblem& p, int64_t most_lines);
+ByLines rounded_by_lines(const ConvolutionProblem& p, int64_t most_lines);
+
+// As convolve(), together with those that were put off. With `may_wait` it can be put off too.
+void convolve_in_chain(ConvolutionProblem p, bool may_wait);
+// Runs those that were put off.
+void end_chain();
 
 }  // namespace slim::cpu

@@ -13,6 +13,8 @@ struct PostOps {
   Activation activation{};
   const SlimTensor* residual = nullptr;  // with the result's sizes and dtype
   double residual_factor = 1;
+  // Only the next convolution that is given the result reads it, and nothing else changes the input before that.
+  bool may_wait = false;
 };
 
 void matmul(const ops::Matmul& op);

@@ -9,12 +9,14 @@
 #include "cpu/gemm/gemm.h"
 #include "cpu/ops/attention.h"
 #include "cpu/ops/ops.h"
+#include "cpu/scratch.h"
 #include "cpu/tasks.h"
 
 namespace slim::cpu {
 namespace {
 
 constexpr int64_t kBlockQueries = 24;
+constexpr int64_t kAheadRows = 4;  // for each query: its result, and one of each operand
 constexpr int64_t kFloat = sizeof(float);
 constexpr int64_t kStart = 0;
 
@@ -22,10 +24,10 @@ constexpr int64_t kStart = 0;
 class RoundedRows {
  public:
   explicit RoundedRows(const CompactWeight& right)
-      : stride_(rounded_row_bytes(right)), memory_(Storage::allocate(kBlockQueries * stride_, kCpu)) {
+      : stride_(rounded_row_bytes(right)), memory_(kBlockQueries * stride_) {
     std::ranges::generate(starts_, [&, index = 0]() mutable { return row(index++); });
   }
-  std::byte* row(int64_t index) const { return memory_->data() + index * stride_; }
+  std::byte* row(int64_t index) const { return memory_.data() + index * stride_; }
   RowScale& scale(int64_t index) { return scales_[index]; }
   Tile tile(int64_t steps, Matrix results) const {
     Tile t{};
@@ -36,21 +38,24 @@ class RoundedRows {
     t.c = results.data;
     t.c_stride = results.stride;
     t.scales = scales_.data();
-    t.scales_step = 1;
     return t;
   }
 
  private:
   int64_t stride_;
-  StorageRef memory_;
+  Scratch memory_;
   std::array<const std::byte*, kBlockQueries> starts_;
   std::array<RowScale, kBlockQueries> scales_;
 };
 
-CompactWeight allocated(CompactWeight form) {
-  form.data = Storage::allocate(form.nbytes(), kCpu);
-  return form;
-}
+// A weight that lasts for one call.
+struct Panels : CompactWeight {
+  Scratch memory{nbytes()};
+
+  explicit Panels(const CompactWeight& form) : CompactWeight(form) {
+    data = Storage::wrap(memory.data(), nbytes(), kCpu);
+  }
+};
 
 // One thread's buffers and loops.
 class Worker {
@@ -58,11 +63,12 @@ class Worker {
   Worker(const AttentionProblem& p, CompactFormat key_format, int64_t keys)
       : p_(p),
         depth_(p.key.size(3)),
-        keys_(allocated({key_format, depth_, keys})),
-        values_(allocated({CompactFormat::BFloat16, keys, depth_})),
-        spare_(Storage::allocate(std::max(keys_.padded_depth(), values_.padded_depth()) * kBlockGroupBytes, kCpu)),
-        scores_(empty({kBlockQueries, values_.padded_depth() + kCacheLine / kFloat}, DType::Float32)),
-        rows_(empty({kBlockQueries + 1, depth_}, DType::Float32)),
+        keys_({key_format, depth_, keys}),
+        values_({CompactFormat::BFloat16, keys, depth_}),
+        spare_(std::max(keys_.padded_depth(), values_.padded_depth()) * kBlockGroupBytes),
+        scores_stride_(values_.padded_depth() * kFloat + kCacheLine),
+        scores_(kBlockQueries * scores_stride_),
+        rows_((kBlockQueries + 1) * depth_ * kFloat),
         factors_(keys, static_cast<float>(p.scale)) {}
 
   void select_head(int64_t batch, int64_t head) {
@@ -74,7 +80,7 @@ class Worker {
       const Matrix value(p_.value, batch, key_head);
       for (int64_t d = 0; d < depth_; d += kBlockColumns) {
         pack_panel(values_, value.data + d * kFloat, value.stride, kFloat, std::min(kBlockColumns, depth_ - d),
-                   spare_->data(), values_.data->data() + d / kBlockColumns * values_.panel_bytes());
+                   spare_.data(), values_.data->data() + d / kBlockColumns * values_.panel_bytes());
       }
     }
   }
@@ -82,9 +88,9 @@ class Worker {
   void attend(int64_t first, int64_t count, Keys run) {
     const int64_t keys = (p_.causal ? std::min(run.end, first + count) : run.end) - run.begin;
     const Matrix query(p_.query, batch_, head_);
-    const Matrix scores(scores_.bytes(), byte_stride(scores_, 0));
+    const Matrix scores(scores_.data(), scores_stride_);
     for (int64_t i = 0; i < count; ++i) {
-      queries_.scale(i) = first_.round_row(query.row(first + i), depth_, queries_.row(i), spare_->data());
+      queries_.scale(i) = first_.round_row(query.row(first + i), depth_, queries_.row(i), spare_.data());
     }
     Tile t = queries_.tile(ceil_div(centred() ? keys_.padded_depth() : depth_, first_.step_depth), scores);
     aim_at(t, keys_, run.begin);
@@ -96,14 +102,16 @@ class Worker {
     }
     first_.multiply(t, count, keys);
 
+    lookahead_.plan(p_, batch_, head_, first, first + count, keys_.columns);
     std::array<float, kBlockQueries> maxima;
     std::array<float, kBlockQueries> totals;
     for (int64_t i = 0; i < count; ++i) {
       auto* row = reinterpret_cast<float*>(scores.row(i));
       std::fill(row + (p_.causal ? std::min(keys, first + i + 1) : keys), row + round_up(keys, kBlockDepth), -INFINITY);
+      lookahead_.fetch(kAheadRows * depth_ * kFloat);
       totals[i] = second_.exponentiate(scores.row(i), keys, &maxima[i], weights_.row(i));
     }
-    const Matrix sums(rows_.bytes(), depth_ * kFloat);
+    const Matrix sums(rows_.data(), depth_ * kFloat);
     t = weights_.tile(ceil_div(keys, second_.step_depth), sums);
     aim_at(t, values_, 0, run.begin);
     second_.multiply(t, count, depth_);
@@ -125,35 +133,37 @@ class Worker {
 
  private:
   bool centred() const { return keys_.format == CompactFormat::Int8Rotated; }
-  std::byte* mean() const { return rows_.bytes() + kBlockQueries * depth_ * kFloat; }
+  std::byte* mean() const { return rows_.data() + kBlockQueries * depth_ * kFloat; }
 
   void pack_keys(Matrix key) {
     const int64_t keys = keys_.columns;
     if (centred()) {
-      std::fill_n(scores_.data<float>(), keys, 1 / static_cast<float>(keys));
-      floats_.add_rows(scores_.bytes(), key.data, key.stride, keys, depth_, mean());
+      std::fill_n(reinterpret_cast<float*>(scores_.data()), keys, 1 / static_cast<float>(keys));
+      floats_.add_rows(scores_.data(), key.data, key.stride, keys, depth_, mean());
     }
     for (int64_t first = 0; first < keys; first += kBlockColumns) {
       const int64_t count = std::min(kBlockColumns, keys - first);
       Matrix some(key.row(first), key.stride);
       if (centred()) {
-        floats_.finish(some.data, some.stride, count, depth_, {rows_.bytes(), depth_ * kFloat, mean(), 0, 1, -1});
-        some = {rows_.bytes(), depth_ * kFloat};
+        floats_.finish(some.data, some.stride, count, depth_, {rows_.data(), depth_ * kFloat, mean(), 0, 1, -1});
+        some = {rows_.data(), depth_ * kFloat};
       }
-      pack_panel(keys_, some.data, kFloat, some.stride, count, spare_->data(),
+      pack_panel(keys_, some.data, kFloat, some.stride, count, spare_.data(),
                  keys_.data->data() + first / kBlockColumns * keys_.panel_bytes());
     }
   }
 
   const AttentionProblem& p_;
   int64_t depth_;
-  CompactWeight keys_, values_;
+  Panels keys_, values_;
   const Backend& floats_ = *backends().float32;
   const CompactBackend& first_ = compact_backend(keys_.format);
   const CompactBackend& second_ = compact_backend(values_.format);
   RoundedRows queries_{keys_}, weights_{values_};
-  StorageRef spare_;
-  SlimTensor scores_, rows_;
+  Lookahead lookahead_;
+  Scratch spare_;
+  int64_t scores_stride_;
+  Scratch scores_, rows_;
   std::vector<float> factors_;
   int64_t selected_ = -1, batch_ = 0, head_ = 0;
 };

@@ -1,7 +1,7 @@
 // A float convolution whose weight is held at a precision. Its pixels are taken in blocks. A thread rounds the patch of
 // the input that a block reads, with its padding, and multiplies it while it is in the cache. With int8 each patch gets
-// its own scale and zero point. Blocks follow from one image's sizes alone, so no result depends on the rest of the
-// batch or on the number of threads.
+// its own scale and zero point, or each of its lines if the filter has one. Those follow from one image's sizes alone,
+// so no result depends on the rest of the batch or on the number of threads.
 #include <bit>
 #include <cstring>
 
@@ -61,9 +61,10 @@ int64_t parts_of(int64_t count, int64_t most) {
 // A block is some whole lines of the output, or a part of one line.
 class Patches {
  public:
-  Patches(const ConvolutionProblem& p, const CompactWeight& weight)
+  // With `most_lines` 0, it chooses the blocks.
+  Patches(const ConvolutionProblem& p, int64_t most_lines)
       : p_(p),
-        backend_(compact_backend(weight.format)),
+        backend_(compact_backend(p.rounded->weight.format)),  // NOLINT(bugprone-unchecked-optional-access): as below
         deep_(p, 0, true),
         down_(p, 1, p.out.size(2) == 1),
         across_(p, 2, false),
@@ -76,9 +77,9 @@ class Patches {
     // Lines that two patches share are rounded twice, so a patch has a few times as many.
     const int64_t shared = ceil_div(std::max<int64_t>(down_.extent(1) - down_.step, 0), down_.step);
     const int64_t lines = std::max(pixels / width(), 3 * shared);
-    line_parts_ = lines > 0 ? 1 : parts_of(width(), pixels);
+    line_parts_ = lines > 0 || width() <= kMostPixels / 2 ? 1 : parts_of(width(), pixels);
     plane_parts_ = parts_of(height(), std::max<int64_t>(lines, 1));
-    const int64_t most_lines = ceil_div(height(), plane_parts_);
+    most_lines = most_lines > 0 && line_parts_ == 1 ? most_lines : ceil_div(height(), plane_parts_);
     const int64_t most_across = ceil_div(width(), line_parts_);
     most_pixels_ = most_lines * most_across;
     line_bytes_ = across_.extent(most_across) * pixel_bytes_;
@@ -96,24 +97,36 @@ class Patches {
 
   int64_t count() const { return p_.out.size(0) * p_.out.size(1) * plane_parts_ * line_parts_; }
   int64_t most_pixels() const { return most_pixels_; }
-  int64_t nbytes() const { return patch_bytes() + (most_pixels_ + 1) * int64_t{sizeof(std::byte*)}; }
+  int64_t line_parts() const { return line_parts_; }
+  int64_t nbytes() const { return patch_bytes() + most_pixels_ * int64_t{sizeof(std::byte*) + sizeof(RowScale)}; }
 
   RowBlocks::Block round(int64_t index, std::byte* patch) const {
-    const int64_t plane = index / line_parts_ / plane_parts_;
-    const int64_t top = height() * (index / line_parts_ % plane_parts_) / plane_parts_;
-    const int64_t lines = height() * (index / line_parts_ % plane_parts_ + 1) / plane_parts_ - top;
-    const int64_t left = width() * (index % line_parts_) / line_parts_;
-    const int64_t pixels = width() * (index % line_parts_ + 1) / line_parts_ - left;
-    auto* scale = reinterpret_cast<RowScale*>(patch + patch_bytes());
-    *scale = fill(patch, plane / p_.out.size(1), {deep_, plane % p_.out.size(1), 1}, {down_, top, lines},
-                  {across_, left, pixels});
+    const int64_t part = index / line_parts_ % plane_parts_;
+    const int64_t top = height() * part / plane_parts_;
+    return round(p_.input.bytes(), index / line_parts_ / plane_parts_ * height() + top,
+                 height() * (part + 1) / plane_parts_ - top, index % line_parts_, patch);
+  }
 
-    auto* starts = reinterpret_cast<const std::byte**>(scale + 1);
+  // Of these lines of the result, with the input at `data`.
+  RowBlocks::Block round(const std::byte* data, int64_t first, int64_t lines, int64_t part, std::byte* patch) const {
+    const int64_t plane = first / height();
+    const int64_t left = width() * part / line_parts_;
+    const int64_t pixels = width() * (part + 1) / line_parts_ - left;
+    const std::byte* image = data + plane / p_.out.size(1) * byte_stride(p_.input, 0);
+    const Span z(deep_, plane % p_.out.size(1), 1);
+    const Span x(across_, left, pixels);
+    auto* starts = reinterpret_cast<const std::byte**>(patch + patch_bytes());
+    auto* scales = reinterpret_cast<RowScale*>(starts + most_pixels_);
+    const int64_t together = deep_.taps * down_.taps == 1 && backend_.scale_for != nullptr ? 1 : lines;
     const int64_t step = across_.step * pixel_bytes_;
+    for (int64_t y = 0; y < lines; y += together) {
+      const RowScale scale = fill(patch + y * line_bytes_, image, z, {down_, first % height() + y, together}, x);
+      std::fill_n(scales + y * pixels, backend_.scale_for != nullptr ? together * pixels : 0, scale);
+    }
     for (int64_t y = 0; y < lines; ++y) {
       const std::byte* start = patch + y * down_.step * line_bytes_;
-      for (int64_t x = 0; x < pixels; ++x, start += step) {
-        starts[y * pixels + x] = start;
+      for (int64_t i = 0; i < pixels; ++i, start += step) {
+        starts[y * pixels + i] = start;
       }
     }
     Tile t{};
@@ -121,8 +134,8 @@ class Patches {
     t.offsets = segments_.data();
     t.segments = std::ssize(segments_);
     t.steps = steps_;
-    t.scales = scale;
-    return {t, (plane * height() + top) * width() + left, lines * pixels};
+    t.scales = scales;
+    return {t, first * width() + left, lines * pixels};
   }
 
  private:
@@ -130,14 +143,13 @@ class Patches {
   int64_t width() const { return p_.out.size(3); }
   int64_t patch_bytes() const { return round_up(deep_.taps * plane_bytes_ + kSlack, kCacheLine); }
 
-  RowScale fill(std::byte* patch, int64_t image, const Span& z, const Span& y, const Span& x) const {
+  RowScale fill(std::byte* patch, const std::byte* image, const Span& z, const Span& y, const Span& x) const {
     const SlimTensor& input = p_.input;
     const int64_t pixel_stride = across_.gap * byte_stride(input, 3);
     const int64_t line_stride = down_.gap * byte_stride(input, 2);
     const bool dense = pixel_stride == channels_ * int64_t{sizeof(float)};
     const auto line = [&](int64_t plane, int64_t index) {
-      const std::byte* first = input.bytes() + image * byte_stride(input, 0) +
-                               (z.source + (plane - z.begin) * deep_.gap) * byte_stride(input, 1) +
+      const std::byte* first = image + (z.source + (plane - z.begin) * deep_.gap) * byte_stride(input, 1) +
                                y.source * byte_stride(input, 2) + (index - y.begin) * line_stride +
                                x.source * byte_stride(input, 3);
       return dense ? Runs{first, 1, 0, x.count() * channels_} : Runs{first, x.count(), pixel_stride, channels_};
@@ -151,6 +163,7 @@ class Patches {
           backend_.extend_range(dense ? Runs{runs.data, y.count(), line_stride, runs.length} : runs, range);
         }
       }
+      range.pair = channels_ % 2 == 0 ? range.pair : 2 * range.high;  // steps then start at any value
       scale = backend_.scale_for(range);
     }
     // In the order of memory, since rounding writes beyond a run's end.
@@ -177,16 +190,12 @@ class Patches {
   std::vector<int64_t> segments_;
 };
 
-// Where each pixel reads only itself, an image is one long line.
-void join_lines(ConvolutionProblem& p) {
-  bool pointwise = p.input.is_contiguous();
-  for (int64_t d = 0; d < kSpace; ++d) {
-    pointwise &= p.taps(d) == 1 && p.axes[d].origin == 0 && p.axes[d].step == 1;
-  }
-  for (SlimTensor* tensor : {&p.input, &p.out}) {
-    const Dims sizes{tensor->size(0), 1, 1, tensor->size(1) * tensor->size(2) * tensor->size(3), tensor->size(4)};
-    *tensor = pointwise ? reinterpret(*tensor, sizes, contiguous_strides(sizes), 0) : *tensor;
-  }
+// `first` is the number of the pixel at `out`.
+void multiply_patches(const ConvolutionProblem& p, const RowBlocks& blocks, int64_t first, std::byte* out) {
+  const int64_t pixel_bytes = p.out.size(4) * p.out.item_size();
+  const auto& [weight, factors] = *p.rounded;  // NOLINT(bugprone-unchecked-optional-access): the callers have them
+  multiply_blocks(blocks, weight, factors.defined() ? factors.bytes() : nullptr, isa().float32,
+                  {out, pixel_bytes, p.bias_bytes(), 0, 1, 1, advanced(p.fusion, first * pixel_bytes)});
 }
 
 }  // namespace
@@ -206,14 +215,27 @@ std::optional<RoundedFilters> rounded_filters(const ops::Convolution& op) {
   return RoundedFilters{compact_copy(filters), factors};
 }
 
-void convolve_rounded(ConvolutionProblem p, const RoundedFilters& filters) {
+void convolve_rounded(ConvolutionProblem p) {
   p.input = has_dense_rows(p.input) ? p.input : contiguous(p.input);
-  join_lines(p);
-  const Patches patches(p, filters.weight);
+  const Patches patches(p, 0);
   const auto round = [&](int64_t index, std::byte* memory) { return patches.round(index, memory); };
-  multiply_blocks({patches.count(), patches.most_pixels(), patches.nbytes(), std::cref(round)}, filters.weight,
-                  filters.factors.defined() ? filters.factors.bytes() : nullptr, isa().float32,
-                  {p.out.bytes(), p.out.size(4) * p.out.item_size(), p.bias_bytes(), 0, 1, 1, p.fusion});
+  multiply_patches(p, {patches.count(), patches.most_pixels(), patches.nbytes(), std::cref(round)}, 0, p.out.bytes());
+}
+
+ByLines rounded_by_lines(const ConvolutionProblem& p, int64_t most_lines) {
+  return [&p, patches = Patches(p, most_lines)](const Lines& input, int64_t first, int64_t count, std::byte* out) {
+    const int64_t origin = first * p.out.size(3);
+    const std::byte* data = input.data - input.first * p.input.size(3) * p.input.size(4) * p.input.item_size();
+    const int64_t parts = patches.line_parts();
+    const int64_t lines = parts > 1 ? 1 : count;
+    const auto round = [&](int64_t index, std::byte* memory) {
+      RowBlocks::Block block = patches.round(data, first + index / parts, lines, index % parts, memory);
+      block.first -= origin;
+      return block;
+    };
+    multiply_patches(p, {count / lines * parts, patches.most_pixels(), patches.nbytes(), std::cref(round)}, origin,
+                     out);
+  };
 }
 
 }  // namespace slim::cpu

@@ -75,7 +75,8 @@ typedef struct SlimModelSource {
    * folder, they are its other models, and it shares what they shared in their file. */
   SlimModel* const* share_with;
   size_t num_share_with;
-  const char* const* keep_float; /* patterns, as for fnmatch(), of the weights that `precision` leaves alone */
+  const char* const*
+      keep_float; /* patterns, as for fnmatch(), of what `precision` leaves alone: weights, or "attention" */
   size_t num_keep_float;
 } SlimModelSource;
 
@@ -201,8 +202,8 @@ SLIM_API AOTITorchError slim_model_read_weight(SlimModel* model, const char* nam
 /* For writing folders: a weight's memory as read-only bytes, and their offset in the library or the blob, or -1. */
 SLIM_API AOTITorchError slim_model_stored_weight(SlimModel* model, const char* name, int64_t* offset,
                                                  AtenTensorHandle* result);
-/* The bytes in which a matrix is held at the model's precision, for products that use it as it is or transposed; none
- * if it is not held so. */
+/* The bytes in which a weight is held at the model's precision, for convolutions, or for products that use it as it is
+ * or transposed; none if it is not held so. */
 SLIM_API AOTITorchError slim_model_compact_weight(SlimModel* model, const char* name, bool transposed,
                                                   AtenTensorHandle* result);
 /* Copies the tensors into the weights' memory, after checking their names, shapes and dtypes. Every model that shares

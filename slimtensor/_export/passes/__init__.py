@@ -11,9 +11,11 @@ from torch._inductor.fx_utils import FakeTensorUpdater
 
 from slimtensor._export.passes.activations import fuse_activations
 from slimtensor._export.passes.batch_norm import fold_batch_norms
+from slimtensor._export.passes.concatenations import join_channels_last
 from slimtensor._export.passes.convolutions import lift_sequences, replace_convolutions
 from slimtensor._export.passes.layouts import pin_layouts
 from slimtensor._export.passes.linear import replace_linear_layers
+from slimtensor._export.passes.masks import drop_empty_masks
 
 
 def optimize_graph(graph: Any) -> bool:
@@ -28,6 +30,8 @@ def optimize_graph(graph: Any) -> bool:
     scales_weights = fold_batch_norms(graph)
     replace_linear_layers(graph)
     fuse_activations(graph)
+    join_channels_last(graph)
+    drop_empty_masks(graph)
     graph.eliminate_dead_code()
     updater.incremental_update()  # the layouts have changed, and Inductor's patterns must see the new ones
     return scales_weights

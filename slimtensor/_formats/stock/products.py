@@ -1,8 +1,9 @@
 """Which weights a model multiplies by, and whether it does anything else with them."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from slimtensor._formats.calls import Node
 from slimtensor._formats.pt2.weights import WeightSpec
@@ -12,8 +13,9 @@ from slimtensor._runner.manifest import Manifest, Operand
 from slimtensor._runner.parts import Multiplied
 
 _NO_USE = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"|auto&? \w+ = constants_->at.*')
-_LIST = re.compile(r"static constexpr int64_t (int_array_\d+)\[\] = \{(\d+)L+, (\d+)L+\};")
 _VIEW = r"wrap_with_raii_handle_if_needed\(reinterpret_tensor_wrapper\((\w+), 2, (\w+), (\w+), 0L+\)\)"
+_LIST = re.compile(r"static constexpr int64_t (int_array_\d+)\[\] = \{([\dL, ]*)\};")
+_ROW = re.compile(_VIEW.replace(", 2, ", ", 4, "))
 _RIGHT = rf", (?:(\w+)|{_VIEW})"
 _PRODUCTS = [
     re.compile(rf"\(aoti_torch_cpu_mm_out\(.*{_RIGHT}\)\);"),
@@ -38,6 +40,13 @@ _MULTIPLIES = re.compile(r"aten::\w*(mm|_attention|_layer_fwd)\b")
 _SCALED = re.compile(r"aoti_torch_cpu_mul_Tensor\((\w+),.*&(\w+)_handle")
 
 
+def _calls(wrapper: Wrapper) -> Iterator[tuple[str, list[str]]]:
+    """The shims that multiply, with their arguments and some empty ones after those."""
+    for shim, text in _SHIM.findall(wrapper.body):
+        if shim in _RIGHT_PLACES:
+            yield shim, [*split_arguments(re.sub(r"std::array<[^>]*>", "", text)), *[""] * 12]
+
+
 def _kind(shim: str, arguments: Sequence[str]) -> str | None:
     """None for a transposed convolution."""
     if "convolution" not in shim:
@@ -60,21 +69,45 @@ def find_operands(
     uses: list[tuple[str | None, str]] = [
         ("product", text) for at, text in _PROXY.findall(wrapper.body) if at in multiplying
     ]
-    for shim, text in _SHIM.findall(wrapper.body):
-        if places := _RIGHT_PLACES.get(shim):
-            arguments = [*split_arguments(re.sub(r"std::array<[^>]*>", "", text)), *[""] * 12]
-            uses += [(_kind(shim, arguments), arguments[at]) for at in places]
+    uses += [(_kind(shim, given), given[at]) for shim, given in _calls(wrapper) for at in _RIGHT_PLACES[shim]]
     weights = {spec.own_name: spec for spec in specs if not manifest.written.get(spec.own_name, not spec.parameter)}
     found = ((kind, weights.get(origins.get(word, word))) for kind, text in uses for word in re.findall(r"\w+", text))
     return tuple(dict.fromkeys(Operand(kind, w.dtype, w.shape, w.name) for kind, w in found if kind and w))
 
 
-def find_products(wrapper: Wrapper, specs: Iterable[WeightSpec]) -> list[Multiplied]:
-    """The matrices that are a product's right operand, whole. A form that is not known counts as another use."""
+def _lists(wrapper: Wrapper) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(map(int, re.findall(r"\d+", items))) for name, items in _LIST.findall(wrapper.body)}
+
+
+def _filters(wrapper: Wrapper, specs: Mapping[str, WeightSpec], scales: bool) -> Iterator[str]:
+    """The weights that convolutions in one group take whole: as they are, scaled, or as an image of one row."""
+    scaled = {result: weight for weight, result in _SCALED.findall(wrapper.body) if scales}
+    lists = _lists(wrapper)
+    for shim, arguments in _calls(wrapper):
+        given = arguments[_RIGHT_PLACES[shim][0]].strip()
+        view = _ROW.fullmatch(given)
+        spec = specs.get(view[1] if view else scaled.pop(given, given))
+        if not spec or _kind(shim, arguments) != "convolution" or not _has_dense_filters(spec):
+            continue
+        sizes, strides = (lists.get(view[2], ()), lists.get(view[3], ())) if view else ((), ())
+        if not view or (sizes, strides[:2] + strides[3:]) == ((*spec.shape[:2], 1, *spec.shape[2:]), spec.stride):
+            yield spec.own_name
+
+
+def _has_dense_filters(spec: WeightSpec) -> bool:
+    steps = sorted((stride, size) for stride, size in zip(spec.stride, spec.shape, strict=True) if size > 1)
+    dense = all(stride == math.prod(size for _, size in steps[:at]) for at, (stride, _) in enumerate(steps))
+    return len(spec.shape) > 2 and dense and spec.stride[0] == math.prod(spec.shape[1:])
+
+
+def find_products(wrapper: Wrapper, specs: Iterable[WeightSpec], scales: bool) -> list[Multiplied]:
+    """The weights that are a product's right operand or a convolution's filters, whole. A form that is not known counts
+    as another use."""
+    weights = {spec.own_name: spec for spec in specs if all(spec.shape)}
     text = _NO_USE.sub("", wrapper.text[wrapper.text.find("void AOTInductorModel::_const_run_impl(") :])
     mentions = Counter(re.findall(r"\w+", text))
-    lists = {name: (int(first), int(second)) for name, first, second in _LIST.findall(wrapper.body)}
-    matrices = {spec.own_name: spec for spec in specs if len(spec.shape) == 2 and all(spec.shape)}
+    lists = _lists(wrapper)
+    matrices = {name: spec for name, spec in weights.items() if len(spec.shape) == 2}
     uses: Counter[tuple[str, bool]] = Counter()
     for pattern in _PRODUCTS:
         for plain, viewed, sizes, strides in pattern.findall(wrapper.body):
@@ -86,7 +119,12 @@ def find_products(wrapper: Wrapper, specs: Iterable[WeightSpec]) -> list[Multipl
                     uses[spec.own_name, True] += 1
     whole = _LINEAR.findall(wrapper.body) + _LOOK_UP.findall(wrapper.body)
     uses.update((name, True) for name in whole if name in matrices)
+    uses.update((name, False) for name in _filters(wrapper, weights, scales))
+    # Where such filters are dilated, the kernels read their float values.
+    ragged = {
+        name for name, spec in weights.items() if len(spec.shape) > 2 and spec.shape[1] % 4 and spec.shape[-1] > 1
+    }
     return [
-        Multiplied(matrices[name].name, transposed, mentions[name] == count)
+        Multiplied(weights[name].name, transposed, mentions[name] == count and name not in ragged)
         for (name, transposed), count in uses.items()
     ]

@@ -69,7 +69,11 @@ def read_contents(model: Compiled, manifest: Manifest, known: Known | None, int4
         fallbacks = read_fallbacks(wrapper, nodes, names, known.layouts if known else {})
         manifest = manifest._replace(calls=tuple(call_lines(fallbacks, list(manifest.symbols), doubt_ffts=not known)))
     return record.Contents(
-        manifest, call_spec, specs, wrapper.holds_weights, lambda: find_products(wrapper, specs.values())
+        manifest,
+        call_spec,
+        specs,
+        wrapper.holds_weights,
+        lambda: find_products(wrapper, specs.values(), manifest.scales_weights),
     )
 
 

@@ -27,6 +27,44 @@ def tied():
 
 
 @case
+def separable():
+    """Depthwise layers after a stem, between pointwise ones with a residual, before a gate, and where a result that
+    would pass between them is needed elsewhere. Then a concatenation, and attention whose mask hides nothing."""
+
+    def unit(inputs, outputs, size=1, stride=1, groups=1, activation=nn.ReLU6):
+        made = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False), nn.BatchNorm2d(outputs)
+        made[1].running_var.uniform_(0.2, 0.4)
+        made[1].bias.data.normal_(0, 0.3)
+        return nn.Sequential(*made, activation())
+
+    def block(inputs, wide, outputs, size, stride, activation=nn.ReLU6):
+        middle = unit(inputs, wide, activation=activation), unit(wide, wide, size, stride, wide, activation)
+        return nn.Sequential(*middle, unit(wide, outputs, activation=nn.Identity))
+
+    def forward(s, image):
+        x = s.stem(image)
+        x = s.shrink(x + s.residual(x))
+        gated = s.gated[:2](x)
+        tapped = s.tapped[0](x)
+        x = s.mix(torch.cat([s.gated[2](gated * gated.mean((2, 3), True)), s.tapped[1:](tapped)[:, :8] + 1], 1))
+        tokens = x.flatten(2).mT.contiguous()[:, None]
+        mask = (torch.arange(tokens.shape[2]) >= 0).expand(tokens.shape[2], -1)
+        return x, tapped, nn.functional.scaled_dot_product_attention(tokens * 2, tokens, tokens, mask)
+
+    module = Fn(
+        forward,
+        stem=nn.Sequential(unit(3, 32, 3, 2), unit(32, 32, 3, 1, 32), unit(32, 24, activation=nn.Identity)),
+        residual=block(24, 600, 24, 3, 1),
+        shrink=block(24, 72, 40, 5, 2, nn.SiLU),
+        gated=block(40, 48, 16, 3, 1),
+        tapped=block(40, 48, 16, 3, 1),
+        mix=unit(24, 64, 3),
+    )
+    record = {"dynamic_shapes": (({0: Dim("batch", min=1, max=8)},),)}
+    return Case(module.eval(), (torch.randn(2, 3, 61, 45),), record=record)
+
+
+@case
 def quantized():
     """Static int8 by torchao. Inductor adds the last layer's result into the second input."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e

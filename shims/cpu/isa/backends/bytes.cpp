@@ -16,7 +16,7 @@ using Floats = Vector<float>;
 constexpr float kRounder = 0x1.8p23;  // adding it rounds to an integer, and leaves that in the low bits
 
 // With kFlipped, the weights are made the unsigned side, and a row's offset takes off what that adds. Otherwise the
-// offset is the zero point, which is the same for all rows of a tile.
+// offset is the zero point.
 template <class Dot, bool kFlipped>
 struct ByteStep : CompactStep {
   using Element = int8_t;
@@ -35,10 +35,13 @@ struct ByteStep : CompactStep {
     if constexpr (kFlipped) {
       SLIM_EACH_ROW SLIM_EACH_VECTOR { sums[r][v] = Words{} + static_cast<uint32_t>(t.scales[first + r].offset); }
     } else {
-      SLIM_EACH_VECTOR {
-        const Words start = read<Words>(t.head + kBlockGroupBytes + in_panels(v, t.panel_bytes)) *
-                            static_cast<uint32_t>(-t.scales->offset);
-        SLIM_EACH_ROW { sums[r][v] = start; }
+      const RowScale* scales = t.scales + first;
+      Words columns[kVectors];
+      SLIM_EACH_VECTOR { columns[v] = -read<Words>(t.head + kBlockGroupBytes + in_panels(v, t.panel_bytes)); }
+      if (share<kRows>(scales, [](RowScale row) { return static_cast<uint32_t>(row.offset); })) {
+        SLIM_EACH_ROW SLIM_EACH_VECTOR { sums[r][v] = columns[v] * static_cast<uint32_t>(scales[0].offset); }
+      } else {
+        SLIM_EACH_ROW SLIM_EACH_VECTOR { sums[r][v] = columns[v] * static_cast<uint32_t>(scales[r].offset); }
       }
     }
   }
