@@ -7,6 +7,7 @@ import multiprocessing
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from support.differential import disagreements, enlivened
@@ -40,8 +41,8 @@ def main(names):
     failed = 0
     for name in names:
         start = time.monotonic()
-        with multiprocessing.get_context("spawn").Pool(1) as pool:  # so that each gives its memory back
-            problems = pool.apply(problems_of, [name])
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:  # so that each gives its memory back
+            problems = pool.submit(problems_of, name).result()
         print(f"{name}: {'; '.join(problems) or 'ok'} ({time.monotonic() - start:.0f} s)", flush=True)
         failed += bool(problems)
     print(f"{len(names) - failed} of {len(names)} agree with eager mode")

@@ -40,7 +40,7 @@ def through_export():
 
     example = recorded.fused()
     module = cases.Fn(forward, net=example.module, calls=torch.zeros(5))
-    record = {"dynamic_shapes": ((example.record["dynamic_shapes"]["image"],),), "cpu": "native"}
+    record = {"dynamic_shapes": (({0: torch.export.Dim("batch", min=1, max=15)},),), "cpu": "native"}
     return cases.Case(module, example.args, record=record)
 
 
@@ -101,6 +101,7 @@ def verdict(case, path):
     example = case()
     args, kwargs = example.arrays(), to_numpy(example.kwargs)
     expected = example.eager(*args, **kwargs)
+    args = [None if isinstance(each, int) else each for each in args]  # a stock package cannot check a baked one
     try:
         with st.load(path) as model:
             assert_close(model(*args, **kwargs), expected, 2e-3)
