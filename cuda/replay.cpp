@@ -14,6 +14,7 @@
 #include "cuda/allocator.h"
 #include "cuda/kernels/batch_copy.h"
 #include "cuda/launch.h"
+#include "cuda/replay.h"
 
 namespace slim::cuda {
 
@@ -295,4 +296,23 @@ class Graphs final : public Replayer {
 }
 
 }  // namespace
+
+SlimTensor clone_by_graph(const SlimTensor& tensor) {
+  const SlimTensor input = clone(tensor);
+  Graphs graphs(input.device(), "a copy", {false});
+  int queued = 0;
+  const auto body = [&](Inputs inputs, void* /*stream*/) {
+    ++queued;
+    return Tensors{clone(inputs[0])};
+  };
+  Tensors results;
+  for (int call = 0; call < 3; ++call) {  // a plain one, the capture, and a replay alone
+    results = graphs.call({&input, 1}, body);
+  }
+  if (queued != 2) {
+    fail(ErrorKind::Device, "a copy could not be captured as a CUDA graph");
+  }
+  return results[0];
+}
+
 }  // namespace slim::cuda

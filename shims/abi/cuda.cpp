@@ -2,11 +2,11 @@
 #include "slimtensor/cuda.h"
 
 #include "abi/boundary.h"
-#include "core/copy.h"
 #include "core/replay.h"
 #include "cuda/allocator.h"
 #include "cuda/libraries.h"
 #include "cuda/options.h"
+#include "cuda/replay.h"
 #include "slimtensor/shim.h"
 #include "slimtensor/table.h"
 
@@ -224,13 +224,7 @@ AOTITorchError slim_cuda_assume_multiprocessors(int32_t count) {
 }
 
 AOTITorchError slim_cuda_clone_by_graph(AtenTensorHandle tensor, AtenTensorHandle* result) {
-  return returning(result, [&] {
-    const SlimTensor input = clone(unwrap_on(DeviceType::CUDA, tensor));
-    const auto body = [](std::span<const SlimTensor> inputs, void*) { return std::vector{clone(inputs[0])}; };
-    const auto replayer = Replayer::maker(input.device(), "a copy", {false});
-    replayer->call({&input, 1}, body);  // the first call is a plain one
-    return replayer->call({&input, 1}, body)[0];
-  });
+  return returning(result, [&] { return cuda::clone_by_graph(unwrap_on(DeviceType::CUDA, tensor)); });
 }
 
 AOTITorchError slim_cuda_note_host_work(const char* what) {
