@@ -43,7 +43,7 @@ def folder() -> Path:
     made: Path = CACHE / f"generator-{key[:12]}"
     if not (made / "model.pt2").exists():
         find_cuda_home()
-        hf.export(model(), made, capacity=CAPACITY)
+        hf.export(model(), made, capacity=CAPACITY, cpu="native")
     return made
 
 

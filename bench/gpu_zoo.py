@@ -13,7 +13,7 @@ def sized(full: Any, tiny: Any) -> Any:
 
 
 def placed(module: nn.Module, inputs: tuple[torch.Tensor, ...], device: str) -> Any:
-    return Case(module.eval(), inputs, device=device, record={})
+    return Case(module.eval(), inputs, device=device, record={"cpu": "native"})
 
 
 def make_bert(device: str, dtype: torch.dtype) -> Any:

@@ -59,14 +59,20 @@ def _torch() -> Any:
 
 
 def _cupy() -> Any:
-    """None until its import has ended."""
-    cupy = sys.modules.get("cupy")
-    return cupy if hasattr(cupy, "get_default_memory_pool") else None
+    """None until its import has ended, and if it cannot start CUDA, as when it was built for a newer driver."""
+    cupy: Any = sys.modules.get("cupy")
+    if not hasattr(cupy, "get_default_memory_pool"):
+        return None
+    try:
+        cupy.cuda.get_current_stream(0)
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return None
+    return cupy
 
 
 def neighbours_stream(index: int, stream: CData) -> CData:
     torch, cupy = _torch(), _cupy()
-    of_torch = torch._C._cuda_getCurrentRawStream(index) if torch else 0  # the public function is 50 times as slow
+    of_torch = torch._C._cuda_getCurrentRawStream(index) if torch else 0  # as Triton asks; it makes no object
     of_cupy = cupy.cuda.get_current_stream(index).ptr if cupy else 0
     chosen = of_torch or of_cupy
     if of_torch and of_cupy and of_torch != of_cupy:

@@ -229,6 +229,14 @@ def test_an_interrupt_while_cupy_is_asked_is_not_lost(monkeypatch):
     monkeypatch.undo()
 
 
+def test_a_cupy_that_cannot_start_cuda_is_not_followed(monkeypatch):
+    def broken(index):
+        raise cp.cuda.runtime.CUDARuntimeError(35)
+
+    monkeypatch.setattr(cp.cuda, "get_current_stream", broken)
+    assert st.zeros(3, device=0).numpy().tolist() == [0] * 3
+
+
 @pytest.mark.alone
 def test_cupys_idle_blocks_are_freed_before_we_give_up(request):
     st.empty_cache()

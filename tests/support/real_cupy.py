@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from cudasim import control, harness
+from packaging.version import Version
 
 NOT_SUPPORTED = 801
 _stand_ins = []
@@ -37,7 +38,10 @@ def _redirect():
             _stand_ins.append(getattr(library, name, None) or _missing(name))
             set_pointer(capsule, ctypes.cast(_stand_ins[-1], ctypes.c_void_p))
 
+    from cupy import __version__ as version
     from cupy.cuda import compiler
+
+    assert Version(version) >= Version("14.3"), "an older CuPy links NVIDIA's runtime, and cannot use the simulator"
 
     def without_cache(self, options=(), *rest, compile=compiler._NVRTCProgram.compile, **more):
         return compile(self, (*options, "--no-cache"), *rest, **more)  # NVRTC's own cache is in NVIDIA's driver

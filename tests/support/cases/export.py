@@ -65,8 +65,8 @@ def compile_package(case, path):
             from slimtensor.exporting import export
 
             if case.device == "cuda" and not torch.cuda.is_available():
-                options = {name: case.record.get(name) for name in ("metadata", "inductor_configs")}
-                export(on_gpu(case, stack), None, path, check=False, **options)
+                options = {name: value for name, value in case.record.items() if name != "dynamic_shapes"}
+                export(on_gpu(case, stack), None, path, **options, check=False)
                 return
             if case.device == "cuda":
                 find_cuda_home()
