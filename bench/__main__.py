@@ -13,7 +13,6 @@ SECTIONS = [
     "engines",
     "decoding",
     "conversations",
-    "int8",
     "pt2e",
     "startup",
     "shims",
@@ -43,7 +42,9 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse()
-    if missing := next((name for name in ["onnxruntime", "openvino", "llama_cpp"] if find_spec(name) is None), None):
+    if missing := next(
+        (name for name in ["onnxruntime", "openvino", "nncf", "llama_cpp"] if find_spec(name) is None), None
+    ):
         sys.exit(f"{missing} is missing. `make bench` installs it, as does `pip install -r requirements-bench.txt`.")
     os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # OpenMP reads it as it loads, so before these imports
     from importlib import import_module

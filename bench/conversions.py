@@ -1,5 +1,4 @@
-"""`python -m bench.conversions FOLDER/FILE` makes a peer's quantized model: NAME.int8.onnx, NAME.int8.xml or
-smollm2.TYPE.gguf."""
+"""`python -m bench.conversions FOLDER/FILE` makes a peer's quantized model: NAME.int8.xml, or smollm2.TYPE.gguf."""
 
 import ctypes
 import sys
@@ -8,16 +7,6 @@ from pathlib import Path
 
 from bench.harness import inputs_of
 from bench.packages import EXPORTED_MODELS, SMOLLM2, exported
-
-
-def quantize_onnx(name: str, target: Path) -> None:
-    """Only the matrix products, as slimtensor does: its integer convolution is slower than its float one."""
-    import onnx
-    from onnxruntime.quantization import quantize_dynamic
-
-    model = onnx.load(exported(f"{name}.onnx"))
-    del model.graph.value_info[:]  # which would contradict the weights that it transposes
-    quantize_dynamic(model, target, op_types_to_quantize=["MatMul", "Gemm"])
 
 
 def quantize_openvino(name: str, target: Path) -> None:
@@ -77,9 +66,7 @@ def convert(target: Path) -> None:
     name, kind, suffix = target.name.split(".")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         partial = Path(folder, target.name)
-        if suffix == "onnx":
-            quantize_onnx(name, partial)
-        elif suffix == "xml":
+        if suffix == "xml":
             quantize_openvino(name, partial)
             partial.with_suffix(".bin").rename(target.with_suffix(".bin"))
         elif kind == "F32":

@@ -96,7 +96,7 @@ class Peer(NamedTuple):
 
 
 OURS, LIBTORCH, ONNXRUNTIME, OPENVINO = "slimtensor", "libtorch", "onnxruntime", "OpenVINO"
-DYNAMIC, OPENVINO_DEFAULT, NNCF = "onnxruntime int8", "OpenVINO's default", "OpenVINO int8"
+OPENVINO_DEFAULT, NNCF = "OpenVINO's default", "OpenVINO int8"
 LLAMA_CPP = {"int8": "llama.cpp Q8_0", "int4": "llama.cpp Q4_0"}
 PRECISIONS = ["bfloat16", "int8", "int4"]  # each names slimtensor at that precision
 CHAT = {name: f"slimtensor {name}" for name in ["float32", *PRECISIONS]}
@@ -107,7 +107,6 @@ RUNTIMES = {
     OPENVINO: Peer("openvino", "{onnx}.onnx", functools.partial(_openvino, exact=True)),
     OPENVINO_DEFAULT: Peer("openvino", "{onnx}.onnx", _openvino),
     NNCF: Peer("openvino", "{onnx}.int8.xml", _openvino),
-    DYNAMIC: Peer("onnxruntime", "{onnx}.int8.onnx", _onnxruntime),
     **{name: Peer("llama_cpp", f"smollm2.{name[-4:]}.gguf", _llama_cpp) for name in LLAMA_CPP.values()},
     **{
         name: Peer("slimtensor", "{package}.pt2", functools.partial(_slimtensor, precision=name)) for name in PRECISIONS

@@ -40,7 +40,7 @@ def load(
         bounds: A (least, most or None) in place of the recorded one, by a size's name or by (input, axis).
         precision: How the weights of matrix products and convolutions are held: "bfloat16", "int8" or "int4".
         cuda_graphs: Replay warm calls as CUDA graphs.
-        keep_float: Patterns, as for fnmatch, of the weights that precision leaves alone.
+        keep_float: Patterns, as for fnmatch, of the weights that precision leaves alone; or "attention".
         own_state: Give the model state of its own, though its file shares that state with another model.
     """
     options = Options.checked(device, instances, bounds, precision, cuda_graphs, keep_float)

@@ -1,5 +1,7 @@
 #include "core/tensor.h"
 
+#include "core/write_watch.h"
+
 namespace slim {
 
 SlimTensor::SlimTensor(DType dtype, IntSpan sizes, IntSpan strides, int64_t offset)
@@ -52,6 +54,7 @@ bool may_overlap(const SlimTensor& a, const SlimTensor& b) {
 }
 
 void require_writable(const SlimTensor& tensor) {
+  WriteWatch::note_write(&tensor);
   require(!tensor.storage()->read_only(), "the destination ", tensor, " is read-only");
   for (int64_t d = 0; d < tensor.dim(); ++d) {
     require(tensor.size(d) <= 1 || tensor.stride(d) != 0 || tensor.numel() == 0, "the destination ", tensor,

@@ -3,9 +3,19 @@
 
 #include <vector>
 
+#include "core/write_watch.h"
 #include "cpu/ops/convolution.h"
 
 namespace slim::cpu {
+
+// The left operand of the last product at a precision, for those that share it, as Q, K and V do.
+struct RoundedInput {
+  enum State : uint8_t { Missing, Taken, Ready };
+  WriteWatch source;
+  CompactFormat format{};
+  StorageRef blocks;
+  std::vector<std::atomic<State>> states;  // of the blocks
+};
 
 // It lives on the calling thread's stack.
 class ModelCall {
@@ -20,7 +30,8 @@ class ModelCall {
   static ModelCall* current() { return current_; }
 
   Precision attention;
-  bool may_wait;                          // only if the memory of its tensors stays where it is
+  bool may_wait;  // only if the memory of its tensors stays where it is
+  RoundedInput rounded;
   std::vector<ConvolutionProblem> chain;  // the convolutions that were put off, each of which reads the one before
 
  private:

@@ -1,4 +1,4 @@
-"""Convolutions that run together by strips, and whole networks at a precision."""
+"""What kernels share from one operator to the next, and whole networks at a precision."""
 
 import re
 import zipfile
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from support.cases import assert_close, to_numpy
-from support.cases.precision import separable
+from support.cases.precision import separable, shared_input
 from support.operands import has_pairs
 
 import slimtensor as st
@@ -54,6 +54,16 @@ def test_strips_give_what_whole_layers_give(precision, threads):
                 assert error_of(result, exact[1:2] if len(images) == 1 else exact[: len(images)]) < ERRORS[precision]
     for other in found[1:]:
         assert_close(other, found[0], 0 if precision == "bfloat16" else 1e-4)
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "int8", "int4"])
+@pytest.mark.parametrize("rows", [20, 700])
+def test_an_input_that_is_rounded_once_gives_what_a_row_gives_alone(precision, rows):
+    x = np.random.default_rng(0).standard_normal((rows, 96), np.float32)
+    with st.load(shared_input.path, precision=precision) as model:
+        together = [np.array(result) for result in model(x)]
+        for at in 0, rows - 1:
+            assert_close(list(model(x[at : at + 1])), [result[at : at + 1] for result in together], 0)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])

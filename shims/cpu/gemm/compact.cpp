@@ -7,6 +7,7 @@
 #include "core/blocked.h"
 #include "core/pages.h"
 #include "cpu/gemm/gemm.h"
+#include "cpu/model_call.h"
 #include "cpu/ops/operands.h"
 #include "cpu/scratch.h"
 #include "cpu/tasks.h"
@@ -80,6 +81,31 @@ void pack_weight(const SlimTensor& weight, const CompactWeight& form, bool drops
       drop_pages(done.bytes(), done.span_bytes());
     }
   }
+}
+
+// What the model's call keeps of this operand, or null. A few rows are rounded sooner than they are found, and a layer
+// that narrows a wide operand is its only user.
+RoundedInput* kept_input(const SlimTensor& a, const CompactWeight& b, int64_t blocks, int64_t block_bytes) {
+  constexpr int64_t kLeastRows = 16;
+  ModelCall* call = ModelCall::current();
+  if (call == nullptr || a.size(0) < kLeastRows) {
+    return nullptr;
+  }
+  RoundedInput& kept = call->rounded;
+  if (kept.source.is_unchanged(a) && kept.format == b.format && std::ssize(kept.states) == blocks) {
+    return &kept;
+  }
+  if (b.depth > 2 * b.columns) {
+    return nullptr;
+  }
+  kept.source.watch({});
+  if (!kept.blocks || std::cmp_less(kept.blocks->nbytes(), blocks * block_bytes)) {
+    kept.blocks = Storage::allocate(blocks * block_bytes, kCpu);
+  }
+  kept.states = std::vector<std::atomic<RoundedInput::State>>(blocks);
+  kept.format = b.format;
+  kept.source.watch(a);
+  return &kept;
 }
 
 const std::byte* advanced(const std::byte* row, int64_t offset) { return row != nullptr ? row + offset : nullptr; }
@@ -194,16 +220,26 @@ void compact_gemm(const SlimTensor& a, const CompactWeight& b, const Kernels& re
   const int64_t most = ceil_div(rows, blocks);
   const int64_t spare_bytes = b.padded_depth() * int64_t{sizeof(float)};
   const int64_t depth = b.format == CompactFormat::Int8Rotated ? b.padded_depth() : b.depth;
-  const auto round = [&](int64_t index, std::byte* memory) {
+  const int64_t block_bytes = round_up(most * (row_bytes + int64_t{sizeof(std::byte*) + sizeof(RowScale)}), kCacheLine);
+  RoundedInput* const kept = kept_input(a, b, blocks, block_bytes);
+  const auto round = [&](int64_t index, std::byte* spare) {
     const int64_t first = rows * index / blocks;
     const int64_t count = rows * (index + 1) / blocks - first;
-    std::byte* spare = memory + most * row_bytes;
-    auto* starts = reinterpret_cast<const std::byte**>(spare + spare_bytes);
+    // A thread that finds another at a block that is to be kept rounds it for itself.
+    RoundedInput::State state = kept != nullptr ? kept->states[index].load() : RoundedInput::Taken;
+    const bool keeps =
+        state == RoundedInput::Missing && kept->states[index].compare_exchange_strong(state, RoundedInput::Taken);
+    std::byte* memory =
+        keeps || state == RoundedInput::Ready ? kept->blocks->data() + index * block_bytes : spare + spare_bytes;
+    auto* starts = reinterpret_cast<const std::byte**>(memory + most * row_bytes);
     auto* scales = reinterpret_cast<RowScale*>(starts + most);
-    for (int64_t row = 0; row < count; ++row) {
+    for (int64_t row = 0; state != RoundedInput::Ready && row < count; ++row) {
       starts[row] = memory + row * row_bytes;
       scales[row] =
           backend.round_row(a.bytes() + (first + row) * byte_stride(a, 0), b.depth, memory + row * row_bytes, spare);
+    }
+    if (keeps) {
+      kept->states[index].store(RoundedInput::Ready);
     }
     Tile t{};
     t.a = starts;
@@ -213,8 +249,7 @@ void compact_gemm(const SlimTensor& a, const CompactWeight& b, const Kernels& re
     t.scales = scales;
     return RowBlocks::Block{t, first, count};
   };
-  const int64_t nbytes = most * (row_bytes + int64_t{sizeof(std::byte*) + sizeof(RowScale)}) + spare_bytes;
-  multiply_blocks({blocks, most, nbytes, std::cref(round)}, b, nullptr, results, out);
+  multiply_blocks({blocks, most, spare_bytes + block_bytes, std::cref(round)}, b, nullptr, results, out);
 }
 
 }  // namespace slim::cpu

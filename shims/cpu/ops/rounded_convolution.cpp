@@ -212,6 +212,15 @@ std::optional<RoundedFilters> rounded_filters(const ops::Convolution& op) {
   if (!whole_steps || (factors.defined() && factors.numel() != filters.size(0))) {
     return {};
   }
+  // Without a dot product, bfloat16 saves no arithmetic, and Winograd's method does.
+  constexpr int64_t kWinogradChannels = 32;
+  const PackedCopies& copies = copies_of(op.weight);
+  const auto is_one = [](int64_t value) { return value == 1; };
+  if (copies.precision() == Precision::BFloat16 && backends().bfloat16_pairs == nullptr && !copies.alone() &&
+      filters.size(2) == 3 && filters.size(3) == 3 && std::min(filters.size(0), filters.size(4)) >= kWinogradChannels &&
+      std::ranges::all_of(op.stride, is_one) && std::ranges::all_of(op.dilation, is_one)) {
+    return {};
+  }
   return RoundedFilters{compact_copy(filters), factors};
 }
 

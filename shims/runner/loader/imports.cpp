@@ -10,6 +10,7 @@
 #include "core/mutex.h"
 #include "core/openmp.h"
 #include "core/parallel.h"
+#include "core/write_watch.h"
 #include "runner/executor.h"
 #include "runner/hooks/call.h"
 #include "runner/hooks/folding.h"
@@ -35,6 +36,7 @@ AOTITorchError get_data_ptr(AtenTensorHandle tensor, void** result) {
     return AOTI_TORCH_FAILURE;
   }
   call->checking_input = false;
+  WriteWatch::note_write(nullptr);
   try {
     if (call->poison != nullptr) [[unlikely]] {
       call->poison->surround(tensor->tensor);

@@ -65,6 +65,22 @@ def separable():
 
 
 @case
+def shared_input():
+    """Three layers share an input. Later ones get other values in its memory: from a kernel, and from a product."""
+
+    def forward(s, x):
+        y = x.sin()
+        q, k, v = (layer(y) for layer in s.layers[:3])
+        z = s.layers[3]((q * k + v).cos())
+        for layer in s.layers[4:]:
+            z = layer(z)
+        return q, k, v, z
+
+    layers = nn.ModuleList(nn.Linear(96, 96) for _ in range(8))
+    return Case(Fn(forward, layers=layers), (torch.randn(5, 96),), dynamic=({0: Dim("rows", min=1, max=1000)},))
+
+
+@case
 def quantized():
     """Static int8 by torchao. Inductor adds the last layer's result into the second input."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
