@@ -22,6 +22,7 @@ _MOST_TOKENS = 1024  # of a step, unless the capacity is larger
 class Programs(NamedTuple):
     programs: dict[str, Program]
     facts: dict[str, Any]  # the metadata that Generator reads
+    slow_because: str = ""  # why they are not over pages
 
 
 def source_example(model: Any, length: int, batch: int = 1) -> Any:

@@ -11,6 +11,7 @@ from torch.export import Dim
 from slimtensor.errors import UnsupportedError
 
 _IMAGE_SIZE = 224  # where neither the model nor its processor has one
+_STRIDE = 32  # of most backbones, some of which need a multiple of it
 
 
 class Program(NamedTuple):
@@ -75,12 +76,13 @@ def plain(model: Any, processor: Any, capacity: int, pooling: Any = None, any_si
     batch = {0: Dim("batch", min=1)}
     if model.main_input_name == "pixel_values":
         images = _images(model, processor)
-        if not any_size:
-            return program(model, run, {"pixel_values": (images, batch)})
-        images, mask = images[..., :-13].contiguous(), torch.ones(2, *images.shape[2:], dtype=torch.int64)[..., :-13]
+        if any_size:  # a height and a width that differ are not taken for one size
+            images = images[..., : max(images.shape[3] - _STRIDE, images.shape[3] // 2)].contiguous()
+        mask = torch.ones(2, *images.shape[2:], dtype=torch.int64)
         mask[1, :, mask.shape[2] * 2 // 3 :] = 0
-        masks = takes(model, pixel_mask=(mask.contiguous(), {**batch, 1: Dim.DYNAMIC, 2: Dim.DYNAMIC}))
-        return program(model, run, {"pixel_values": (images, {**batch, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}), **masks})
+        sides = [Dim.DYNAMIC] * 2 * any_size
+        masks = takes(model, pixel_mask=(mask, batch | dict(enumerate(sides, 1))))
+        return program(model, run, {"pixel_values": (images, batch | dict(enumerate(sides, 2))), **masks})
     if model.main_input_name != "input_ids":
         raise UnsupportedError(f"it takes {model.main_input_name}, and not tokens or images")
     later = (torch.arange(7) > torch.tensor([[6], [3]])).long()

@@ -133,6 +133,11 @@ def _given(given: Mapping[str, Any], speech: bool) -> dict[str, Any]:
     return {name: _plain(x) for name, x in given.items() if x is not None or name not in _NONE_IS_THE_MODELS}
 
 
+def _asks_to_sample(name: str, value: Any) -> bool:
+    _, neutral, only = SETTINGS[name]
+    return only == "sampling" and value is not None and (name in _NONE_IS_THE_MODELS or value != neutral)
+
+
 def _require_known_tokens(settings: Mapping[str, Any], vocabulary: int) -> None:
     """Those that would be read or favoured. One that is only forbidden, or only stops a reply, may be any."""
     named = {
@@ -150,12 +155,15 @@ def settle(stored: Mapping[str, Any], given: Mapping[str, Any], vocabulary: int,
     """Every setting's value for one call. Stored entries that transformers does not act on are left out."""
     given = _given(given, speech)
     chosen = {"top_k": _TOP_K, **{name: x for name, x in stored.items() if name in SETTINGS and x is not None}}
+    for name in "bos_token_id", "eos_token_id":  # some checkpoints say with -1 that they have none
+        if chosen.get(name) == -1:
+            del chosen[name]
     for total, new in ("max_length", "max_new_tokens"), ("min_length", "min_new_tokens"):
         if given.get(total) is not None:
             chosen.pop(new, None)
     if speech:  # Whisper samples only for a caller who asks it to
         chosen.pop("do_sample", None)
-    if any(SETTINGS[name].only == "sampling" and value is not None for name, value in given.items()):
+    if any(_asks_to_sample(name, value) for name, value in given.items()):
         chosen["do_sample"] = True
     chosen |= given
     samples = chosen.get("do_sample") is True and chosen.get("temperature") != 0
@@ -166,7 +174,7 @@ def settle(stored: Mapping[str, Any], given: Mapping[str, Any], vocabulary: int,
         if value is None or not (applies or (kind and name in given)):
             continue
         whose = "" if name in given else "in generation_config.json, "
-        if kind is None and value != neutral:
+        if kind is None and value not in (neutral, []):
             raise UnsupportedError(
                 f"{whose}{name}={value!r:.60} is not supported; give {name}={neutral} to turn it off"
             )

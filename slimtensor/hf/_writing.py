@@ -13,6 +13,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from slimtensor import exporting
 from slimtensor._core.files import PACKAGE
+from slimtensor._core.native import warn
 from slimtensor._export.eager import restoring
 from slimtensor.errors import SlimTensorError, UnsupportedError
 from slimtensor.hf._comparing import Reference, Uncompiled
@@ -27,17 +28,23 @@ from slimtensor.loading import load_all
 _LEFT_OUT = {"attention_mask": 1, "token_type_ids": 0, "pixel_mask": 1}  # what transformers then takes them for
 
 
+def _cause(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
 def decoder_programs(model: Any, capacity: int) -> Programs:
     """The first way over pages that gives the model's own results in eager mode, or else the one over buffers."""
-    decoder, reference = Decoder(model, capacity), None
+    decoder, reference, causes = Decoder(model, capacity), None, list[str]()
     for make in decoder.over_pages():
-        with contextlib.suppress(Exception):  # the model's own code refuses it in its own way
+        try:
             programs, facts = made = make()
             reference = reference or Reference(model, facts["capacity"], beyond_window=False)
             uncompiled: Any = {name: Uncompiled(each, facts) for name, each in programs.items()}
             reference.require_same(engine_for(uncompiled))
             return made
-    return decoder.over_buffers()
+        except Exception as error:  # the model's own code refuses it in its own way
+            causes.insert(0 if isinstance(error, SlimTensorError) else len(causes), _cause(error))
+    return decoder.over_buffers()._replace(slow_because=causes[0])
 
 
 def _with_features(made: Programs, model: Any, processor: Any) -> Programs:
@@ -75,10 +82,21 @@ def _compile(model: Any, made: Programs, path: str, options: dict[str, Any]) -> 
 
 def _write_plain(model: Any, task: str, processor: Any, capacity: int, path: str, options: dict[str, Any]) -> None:
     pooling = sentence_of(finder(model.name_or_path)) if task == "embeddings" else None
-    program = plain(model, processor, capacity, pooling, any_size=task == "object-detection")
-    names = inspect.signature(program.module.forward).parameters
-    optional = " ".join(f"{name}={value}" for name, value in _LEFT_OUT.items() if name in names)
-    _compile(model, Programs({"model": program}, {"optional_inputs": optional} if optional else {}), path, options)
+
+    def write_for(any_size: bool) -> None:
+        program = plain(model, processor, capacity, pooling, any_size)
+        names = inspect.signature(program.module.forward).parameters
+        optional = " ".join(f"{name}={value}" for name, value in _LEFT_OUT.items() if name in names)
+        _compile(model, Programs({"model": program}, {"optional_inputs": optional} if optional else {}), path, options)
+
+    if task != "object-detection":
+        write_for(any_size=False)
+        return
+    try:
+        write_for(any_size=True)
+    except Exception as error:  # its own code may need one size
+        write_for(any_size=False)
+        warn(f"this {type(model).__name__} takes only the size that its processor gives a square image: {_cause(error)}")
 
 
 def _write_generator(model: Any, task: str, processor: Any, capacity: int, path: str, options: dict[str, Any]) -> None:
@@ -90,6 +108,8 @@ def _write_generator(model: Any, task: str, processor: Any, capacity: int, path:
         with contextlib.ExitStack() as stack:
             compiled = {name: stack.enter_context(each) for name, each in load_all(path).items()}
             Reference(model, made.facts["capacity"], beyond_window=True).require_same(engine_for(compiled))
+    if made.slow_because:
+        warn(f"this {type(model).__name__} cannot use a paged cache, so its requests take turns: {made.slow_because}")
 
 
 def write(
@@ -107,7 +127,7 @@ def write(
             way_out = f". {WAY_OUT}" * isinstance(error, UnsupportedError)
             raise type(error)(f"cannot export this {type(model).__name__}: {error}{way_out}") from error
         except (RuntimeError, AttributeError, AssertionError, ValueError, TypeError, LookupError) as error:
-            cause = next(iter(str(error).strip().splitlines()), type(error).__name__)  # of tracing the model's own code
+            cause = _cause(error)  # of tracing the model's own code
             raise UnsupportedError(f"cannot export this {type(model).__name__}: {cause}. {WAY_OUT}") from error
     model.config.to_json_file(os.path.join(folder, "config.json"))
     if generates:

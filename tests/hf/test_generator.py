@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from cudasim import control
 from support.cases import chat
 from support.cases.chat import PROMPTS, folder_of, generating, reply_of
 from support.gpu import needs_cuda
@@ -39,7 +40,7 @@ def pages_in_use(generator):
     return len(cache.array) - len(cache._free)
 
 
-@pytest.mark.parametrize("name", ["llama", "doge", "bart", "t5"])
+@pytest.mark.parametrize("name", ["llama", "doge", "bart", "bart_over_buffers", "t5"])
 def test_many_inputs_in_one_call(name, tmp_path):
     wanted = [reply_of(generating(name), prompt, max_new_tokens=20) for prompt in PROMPTS]
     with hf.Generator(folder_of(getattr(chat, name), tmp_path)) as generator:
@@ -186,4 +187,6 @@ def test_the_same_export_runs_on_cuda(tmp_path):
         second = list(generator.clone().generate([wanted[0][0]], max_new_tokens=2))  # in a copy of the page
         assert first == second == wanted[0][1:3]
         generator.reset()
+        before = control.graph_launches() if control.active() else None
         assert generator.generate_all([*PROMPTS[1::2], PROMPTS[1]], max_new_tokens=5) == [*wanted, wanted[0]]
+        assert before is None or control.graph_launches() == before + 3  # all steps of one token but the first

@@ -103,6 +103,12 @@ def test_every_setting_of_transformers_is_in_the_table():
     assert {name for name in vars(transformers.GenerationConfig()) if name[0] != "_"} <= SETTINGS.keys()
 
 
+def test_a_neutral_value_changes_nothing():
+    plain = settle({}, {}, 300, True)
+    for name in SETTINGS.keys() - {"temperature", "top_k", "top_p"}:  # which turn sampling on
+        assert settle({}, {name: SETTINGS[name].neutral}, 300, True) == plain, name
+
+
 @pytest.mark.parametrize(
     ("name", "value", "off", "error"),
     [

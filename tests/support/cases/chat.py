@@ -64,6 +64,7 @@ def listener():
 
 def generating(name):
     """The model of the case of that name."""
+    name = name.removesuffix("_over_buffers")
     if name == "llama":
         return small("llama", tie_word_embeddings=True)
     return listener() if name == "whisper" else small(name) if name == "doge" else translator(name)
@@ -180,6 +181,21 @@ def on_cpu():
 
     with torch.no_grad():
         return conversation("cpu", Decoder(small("llama"), 96).over_buffers())
+
+
+@case
+def bart_over_buffers():
+    """As release 0.2 exported every encoder and decoder."""
+    from slimtensor.hf import _decoders, _writing
+
+    def export(folder):
+        model = generating("bart")
+        made = _decoders.Decoder(model, 64).over_buffers()
+        _writing._compile(model, made, folder / "model.pt2", {"metadata": {"task": "text2text-generation"}})
+        model.generation_config.to_json_file(folder / "generation_config.json")
+        return folder
+
+    return export
 
 
 @case
