@@ -42,9 +42,8 @@ def parse() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse()
-    if missing := next(
-        (name for name in ["onnxruntime", "openvino", "nncf", "llama_cpp"] if find_spec(name) is None), None
-    ):
+    peers = ["onnxruntime", "openvino", "nncf", "llama_cpp", "ctranslate2"]
+    if missing := next((name for name in peers if find_spec(name) is None), None):
         sys.exit(f"{missing} is missing. `make bench` installs it, as does `pip install -r requirements-bench.txt`.")
     os.environ["OMP_NUM_THREADS"] = str(arguments.threads)  # OpenMP reads it as it loads, so before these imports
     from importlib import import_module
@@ -58,7 +57,7 @@ def main() -> None:
     report = Report()
     machine = f"{cpu_info('model name')}, {ffi.string(lib.slim_cpu_isa()).decode()}, {options.threads} threads"
     model = f"CPU family {cpu_info('cpu family')}, model {cpu_info('model' + chr(9))}"
-    versions = ", ".join(f"{name} {version(name)}" for name in ["torch", "onnxruntime", "openvino", "llama-cpp-python"])
+    versions = ", ".join(f"{name} {version(name)}" for name in ["torch", "onnxruntime", "openvino", "llama-cpp-python", "ctranslate2"])
     setting = f"{machine} ({model}); Python {sys.version.split()[0]}, {versions}."
     report.add("machine", setting)
     for section in progress(arguments.only, "all"):

@@ -1,113 +1,92 @@
-"""What a conversation of hf.Generator costs. As a program, it holds some and prints their tokens and memory."""
+"""Whole jobs on hf.Generator: conversations beside llama.cpp, and translation and speech beside CTranslate2."""
 
-import json
+import shutil
 import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 from statistics import median
 
 import numpy as np
-from tokenizers import Tokenizer
 
-import slimtensor as st
-from bench.harness import BURST_SECONDS, Options, turns
-from bench.packages import ROOT, SMOLLM2, chat_folder
-from bench.peers import CAPACITY
-from bench.report import Report, duration, markdown, megabytes
-from bench.worker import Session
-from examples.chat.chat import prompt_of
-from slimtensor import hf
+from bench.decoding import PASSAGES
+from bench.generators import CAPACITY, Array
+from bench.harness import Options, Worker, time_calls
+from bench.packages import HF_MODELS, Workload, chat_folder, hf_folder
+from bench.report import Report, duration, gain, markdown, megabytes
+from examples.chat.chat import open_tokenizer
+from examples.transcribe.transcribe import read_wav
 
-LARGE, SMALL, POSITION, TOKENS = CAPACITY, 128, 64, 64
-SUBJECTS = ["tides", "bread", "volcanoes", "chess", "bees", "railways", "rainbows", "the piano"]
-
-
-def prompts() -> list[list[int]]:
-    folder = chat_folder(LARGE)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    asked = ([{"role": "user", "content": f"Write a long essay on {subject}."}] for subject in SUBJECTS)
-    return [tokenizer.encode(prompt_of(folder, messages)).ids for messages in asked]
-
-
-def converse(at_once: int) -> None:
-    generator, questions = hf.Generator(chat_folder(LARGE)), prompts()
-    system = next(at for at, ids in enumerate(zip(*questions, strict=False)) if len(set(ids)) > 1)
-    generator.generate(questions[0][:system], max_new_tokens=0)
-
-    def reply(ids: list[int]) -> list[int]:
-        with generator.clone() as own:
-            return list(own.generate(ids[system:], max_new_tokens=TOKENS, temperature=0))
-
-    with ThreadPoolExecutor(at_once) as pool:
-        replies = list(pool.map(reply, questions))
-    print(json.dumps([replies, Session(lambda: None).memory()[0]]))
-
-
-def held(at_once: int) -> tuple[list[list[int]], int]:
-    command = [sys.executable, "-m", "bench.conversations", str(at_once)]
-    replies, peak = json.loads(subprocess.check_output(command, cwd=ROOT))
-    return replies, peak
+SENTENCES = [
+    "The museum is closed on Mondays.",
+    "Could you tell me the way to the nearest station?",
+    "We have not yet decided where to spend the summer holidays.",
+    "The committee will publish its report at the end of next month.",
+    "Please switch off the lights when you leave the office.",
+    "Her grandfather repaired clocks in a small shop near the harbour.",
+    "Prices rose more slowly this year than most economists had expected.",
+    "If it rains tomorrow, the match will be played on Sunday instead.",
+    "The children built a house of branches at the edge of the forest.",
+    "This medicine should be taken twice a day with a glass of water.",
+    "I would like to book a table for four people at eight o'clock.",
+    "The new bridge will shorten the journey between the two cities by an hour.",
+    "Nobody knew who had left the letter on the kitchen table.",
+    "Our train was late, so we missed the beginning of the concert.",
+    "Scientists have found a new kind of frog in the mountains.",
+    "Thank you for your help.",
+]
+# Each job's name in the table, its peer, and the least gain on that in float32 and in int8.
+JOBS = {
+    "chat": ("SmolLM2, eight conversations of 32 + 64 tokens", "llama.cpp", 1.5, 2.5),
+    "translation": ("t5-small, 16 sentences", "CTranslate2", 1.5, 1.5),
+    "beams": ("The same with 4 beams", "CTranslate2", 1.5, 1.5),
+    "speech": ("whisper-tiny, 25 seconds", "CTranslate2", 1, 1),
+}
+LEAST_ON_THREADS = 0.85
 
 
-def from_transformers() -> list[int]:
-    import torch
-    import transformers
-
-    prompt = prompts()[0]
-    model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
-    tokens = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=TOKENS)
-    return list(tokens[0, len(prompt) :].tolist())
+def speech(text: str, seconds: int) -> Array:
+    if not shutil.which("espeak-ng"):
+        sys.exit("The benchmark of speech needs the program espeak-ng, which makes its recording.")
+    with tempfile.NamedTemporaryFile(suffix=".wav") as file:
+        subprocess.run(["espeak-ng", "-v", "en-us", "-s", "150", "-w", file.name, text], check=True)
+        return np.asarray(read_wav(file.name, 16000)[: 16000 * seconds], np.float32)
 
 
-def token_times(models: dict[int, st.Model], rounds: int) -> dict[int, float]:
-    times: dict[int, list[float]] = {capacity: [] for capacity in models}
-    for model in models.values():
-        model(np.arange(100, 100 + POSITION)[None])
-    for capacity in turns(models, rounds, "a token"):
-        end = time.perf_counter() + BURST_SECONDS
-        while time.perf_counter() < end:
-            models[capacity].update_weights({"kv_cache.length": np.array([POSITION])})
-            start = time.perf_counter()
-            models[capacity](np.array([[100]]))
-            times[capacity].append(time.perf_counter() - start)
-    return {capacity: median(found) for capacity, found in times.items()}
+def inputs_of(job: str) -> list[Array]:
+    if job == "chat":
+        return list(np.resize(open_tokenizer(chat_folder(CAPACITY)).encode(" ".join(PASSAGES)).ids, (8, 32)))
+    if job == "speech":
+        from transformers import WhisperFeatureExtractor
+
+        hf_folder("whisper-tiny", HF_MODELS["whisper-tiny"])
+        return [WhisperFeatureExtractor()(speech(" ".join(PASSAGES), 25), sampling_rate=16000).input_features[0]]
+    tokenizer = open_tokenizer(Path(hf_folder("t5-small", HF_MODELS["t5-small"])))
+    return [np.array(tokenizer.encode(f"translate English to German: {text}").ids) for text in SENTENCES]
 
 
-def clone_time(model: st.Model) -> float:
-    start = time.perf_counter()
-    with model.clone():
-        return time.perf_counter() - start
-
-
-def run(options: Options, report: Report) -> None:
-    folders = {capacity: chat_folder(capacity) for capacity in (SMALL, LARGE)}
-    (alone, one), (together, all_eight) = held(1), held(len(SUBJECTS))
-    with ExitStack() as stack:
-        models = {size: stack.enter_context(st.load(folder / "model.pt2")) for size, folder in folders.items()}
-        seconds = token_times(models, options.rounds)
-        clones = {size: median(clone_time(model) for _ in range(options.rounds)) for size, model in models.items()}
-        weights = models[LARGE].weights
-        state = sum(weights[name].nbytes for name in weights if name.startswith(("kv_cache.keys", "kv_cache.values")))
-    rows = [
-        [f"A token at position {POSITION}", *(duration(seconds[size]) for size in folders)],
-        ["`clone()`", *(duration(clones[size]) for size in folders)],
-        ["The cache", megabytes(state * SMALL / LARGE), megabytes(state)],
-        ["Peak memory, one conversation at a time", "", megabytes(one)],
-        ["Peak memory, eight at once", "", megabytes(all_eight)],
-    ]
-    report.add("conversations", markdown(["Measure", *(f"Cache of {size:,}" for size in folders)], rows))
-    more = (len(SUBJECTS) - 1) * state
-    report.at_most("Memory of eight conversations less their caches, beside one", 1.15, (all_eight - more) / one, "×")
-    report.at_most("A token with the large cache, beside the small", 1.2, seconds[LARGE] / seconds[SMALL], "×")
-    for measure, ours, theirs in [
-        ("Tokens of eight conversations, beside each alone", together, alone),
-        (f"{TOKENS} greedy tokens, beside transformers", alone[:1], [from_transformers()]),
-    ]:
-        same = ours == theirs and all(len(reply) == TOKENS for reply in ours)
-        report.target(measure, "the same", "the same" if same else "others", same)
-
-
-if __name__ == "__main__":
-    converse(int(sys.argv[1]))
+def run(options: Options, report: Report, jobs: tuple[str, ...] = tuple(JOBS)) -> None:
+    rows = []
+    for job in jobs:
+        (title, peer, *least), inputs = JOBS[job], inputs_of(job)
+        for precision, bound in zip(("float32", "int8"), least, strict=True):
+            with ExitStack() as stack:
+                workers = {
+                    name: stack.enter_context(Worker(f"{job} on {name} in {precision}", Workload(job, "", ""), inputs))
+                    for name in ["slimtensor", peer, *["threads"] * (job == "chat")]
+                }
+                seconds = {name: median(times) for name, times in time_calls(workers, options.rounds, job).items()}
+                peak = workers["slimtensor"].ask("memory")[0]
+            ours, theirs = (workers[name].results[0] for name in ("slimtensor", peer))
+            if not 0.9 < len(ours) / len(theirs) < 1.1 or np.isin(ours, theirs).mean() < 0.7:
+                sys.exit(f"{peer} gives other replies for {job} in {precision}: {theirs}, and not {ours}")
+            ratio = seconds[peer] / seconds["slimtensor"]
+            times = duration(seconds["slimtensor"]), f"{duration(seconds[peer])} on {peer}"
+            rows.append([title, precision, *times, gain(ratio), megabytes(peak)])
+            report.at_least(f"{title}, {precision}, beside {peer}", bound, ratio)
+            if threads := seconds.get("threads"):
+                share, name = seconds["slimtensor"] / threads, "The same from eight threads"
+                rows.append([name, precision, duration(threads), "The row above", f"{share:.2f}×", ""])
+                report.at_least(f"Eight threads, {precision}, beside `generate_all`", LEAST_ON_THREADS, share)
+    report.add("conversations", markdown(["Job", "Weights", "slimtensor", "Peer", "Gain", "Peak memory"], rows))

@@ -1,4 +1,4 @@
-"""`python -m bench.conversions FOLDER/FILE` makes a peer's quantized model: NAME.int8.xml, or smollm2.TYPE.gguf."""
+"""`python -m bench.conversions FOLDER/FILE` makes a peer's model: NAME.int8.xml, NAME.float32.ct2 or NAME.TYPE.gguf."""
 
 import ctypes
 import sys
@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from bench.harness import inputs_of
-from bench.packages import EXPORTED_MODELS, SMOLLM2, exported
+from bench.packages import EXPORTED_MODELS, HF_MODELS, SMOLLM2, exported
 
 
 def quantize_openvino(name: str, target: Path) -> None:
@@ -62,6 +62,13 @@ def quantize_gguf(kind: str, target: Path) -> None:
         sys.exit("llama.cpp could not quantize the model")
 
 
+def convert_for_ctranslate2(name: str, target: Path) -> None:
+    """In float32, which it rounds as it loads."""
+    from ctranslate2.converters import TransformersConverter
+
+    TransformersConverter(HF_MODELS[name]).convert(str(target))
+
+
 def convert(target: Path) -> None:
     name, kind, suffix = target.name.split(".")
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
@@ -69,6 +76,8 @@ def convert(target: Path) -> None:
         if suffix == "xml":
             quantize_openvino(name, partial)
             partial.with_suffix(".bin").rename(target.with_suffix(".bin"))
+        elif suffix == "ct2":
+            convert_for_ctranslate2(name, partial)
         elif kind == "F32":
             write_gguf(partial)
         else:

@@ -6,9 +6,10 @@ import numpy as np
 from tokenizers import Tokenizer
 
 import slimtensor as st
+from bench.generators import CAPACITY
 from bench.harness import Options, race
 from bench.packages import REAL_MODELS, chat_folder
-from bench.peers import CAPACITY, CHAT, LLAMA_CPP, PRECISIONS, Array, reader
+from bench.peers import CHAT, LLAMA_CPP, PRECISIONS, Array, reader
 from bench.report import Report, duration, gain, markdown, megabytes
 
 WORKLOAD = REAL_MODELS[4]

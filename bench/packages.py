@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 ROOT = Path(__file__).parent.parent
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+HF_MODELS = {"t5-small": "google-t5/t5-small", "whisper-tiny": "openai/whisper-tiny"}
 OPTIMIZED = "_optimized"  # after the name of a package: export() makes it
 
 
@@ -81,13 +82,17 @@ def exported(file_name: str) -> Path:
     return path
 
 
-def chat_folder(capacity: int) -> Path:
-    folder = cache() / f"smollm2-{capacity}"
+def hf_folder(name: str, *arguments: str) -> Path:
+    """What `slimtensor export` writes, given these arguments."""
+    folder = cache() / name
     if not (folder / "model.pt2").exists():
         print(f"Exporting {folder}. This is done once, and takes a few minutes.", file=sys.stderr)
-        command = "-m", "slimtensor", "export", SMOLLM2, str(folder), f"--capacity={capacity}"
-        run_quietly("Exporting the chat model", sys.executable, *command)
+        run_quietly(f"Exporting {name}", sys.executable, "-m", "slimtensor", "export", *arguments, str(folder))
     return folder
+
+
+def chat_folder(capacity: int) -> Path:
+    return hf_folder(f"smollm2-{capacity}", f"--capacity={capacity}", SMOLLM2)
 
 
 def compiled(name: str, *flags: str) -> Path:

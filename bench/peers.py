@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bench.generators import CAPACITY, GENERATORS, open_llama_cpp
+
 Array = np.ndarray[Any, Any]
 Run = Callable[[], Any]
-CAPACITY = 2048  # of the chat model's cache
 
 
 def _slimtensor(st: Any, path: str, inputs: list[Array], public: bool, precision: str | None = None) -> Run:
@@ -66,19 +67,12 @@ def _chat(st: Any, path: str, inputs: list[Array], public: bool, precision: str 
 
 
 def _llama_cpp(llama: Any, path: str, inputs: list[Array], public: bool) -> Run:
-    """Its C interface on such tokens, with a cache as long as the package's."""
-    quiet = llama.llama_log_callback(lambda *_: None)
-    llama.llama_log_set(quiet, None)
-    llama.llama_backend_init()
-    model = llama.llama_model_load_from_file(path.encode(), llama.llama_model_default_params())
-    options = llama.llama_context_default_params()
-    options.n_ctx = options.n_batch = CAPACITY
-    options.n_threads = options.n_threads_batch = int(os.environ["OMP_NUM_THREADS"])
-    context = llama.llama_init_from_model(model, options)
-    memory, words = llama.llama_get_memory(context), llama.llama_vocab_n_tokens(llama.llama_model_get_vocab(model))
+    """Its C interface on such tokens."""
+    context, words = open_llama_cpp(llama, path)
+    memory = llama.llama_get_memory(context)
     *earlier, last = ((llama.llama_token * ids.size)(*ids.ravel()) for ids in inputs)
 
-    def decode(tokens: Any, position: int, kept: object = quiet) -> Array:
+    def decode(tokens: Any, position: int) -> Array:
         llama.llama_memory_seq_rm(memory, 0, position, -1)
         if llama.llama_decode(context, llama.llama_batch_get_one(tokens, len(tokens))):
             raise RuntimeError("llama.cpp could not decode")
@@ -107,6 +101,7 @@ RUNTIMES = {
     OPENVINO: Peer("openvino", "{onnx}.onnx", functools.partial(_openvino, exact=True)),
     OPENVINO_DEFAULT: Peer("openvino", "{onnx}.onnx", _openvino),
     NNCF: Peer("openvino", "{onnx}.int8.xml", _openvino),
+    **{name: Peer(*entry) for name, entry in GENERATORS.items()},
     **{name: Peer("llama_cpp", f"smollm2.{name[-4:]}.gguf", _llama_cpp) for name in LLAMA_CPP.values()},
     **{
         name: Peer("slimtensor", "{package}.pt2", functools.partial(_slimtensor, precision=name)) for name in PRECISIONS
