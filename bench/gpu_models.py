@@ -49,7 +49,7 @@ def captured(call: Call) -> Call:
         call()
     with torch.cuda.graph(graph, stream=side):
         results = call()
-    return lambda: graph.replay() or results
+    return lambda _owner=call: graph.replay() or results  # type: ignore[misc]  # the model has the graph's weights
 
 
 def on_gpu(name: str) -> None:

@@ -17,8 +17,10 @@ def placed(module: nn.Module, inputs: tuple[torch.Tensor, ...], device: str) -> 
 
 
 def make_bert(device: str, dtype: torch.dtype) -> Any:
-    """BERT-base, on a batch of 8 × 128 tokens."""
-    depth, width, heads, words, tokens = sized((12, 768, 12, 30522, (8, 128)), (1, 32, 2, 64, (1, 8)))
+    """BERT-base, on 128 tokens: a batch of 8 for the GPU, and of 1 for the CPU."""
+    depth, width, heads, words, tokens = sized(
+        (12, 768, 12, 30522, (8 if device == "cuda" else 1, 128)), (1, 32, 2, 64, (1, 8))
+    )
 
     def layer() -> nn.Module:
         linear = {"qkv": nn.Linear(width, 3 * width), "out": nn.Linear(width, width)}

@@ -9,7 +9,10 @@ from support.cases import Case, Fn, case
 
 @case
 def step():
-    """A product, state, a large changed input, and results that share memory."""
+    """A product, state, a large changed input, and results that share memory.
+
+    The count has many elements, as torch may compile a buffer of one as a constant.
+    """
 
     def forward(s, x, cache):
         y = s.linear(x) * (s.scale + 1).sqrt() + s.count
@@ -19,7 +22,7 @@ def step():
 
     members = {"linear": nn.Linear(8, 16), "scale": nn.Parameter(torch.rand(16))}
     return Case(
-        Fn(forward, count=torch.zeros(1), row=torch.ones(1, dtype=torch.int64), **members),
+        Fn(forward, count=torch.zeros(16), row=torch.ones(1, dtype=torch.int64), **members),
         (torch.randn(4, 8), torch.zeros(4096, 16)),
         dynamic=({0: Dim("rows", min=1, max=64)}, None),
         device="cuda",
