@@ -1,5 +1,6 @@
 #include "cuda/kernels/indexing.h"
 
+#include <bit>
 #include <numeric>
 
 #include "core/copy.h"
@@ -67,13 +68,45 @@ IndexParameters pairs_of(const ops::Indexed& picked, const SlimTensor& listed) {
   return p;
 }
 
+// Where whole runs of elements move together, as the rows of an embedding do, a thread takes up to 16 bytes of one.
+void widen(IndexParameters& p) {
+  const std::span loops(p.loops, p.loop_count);
+  const std::span axes(p.axes, p.axis_count);
+  if (loops.empty() || loops[0].listed_stride != 1 || loops[0].indexed_stride != 1 ||
+      std::ranges::any_of(loops[0].index_strides, std::identity())) {
+    return;
+  }
+  uint64_t elements = loops[0].size;
+  for (const Loop& loop : loops.subspan(1)) {
+    elements |= loop.listed_stride | loop.indexed_stride;
+  }
+  for (const IndexParameters::Axis& axis : axes) {
+    elements |= axis.stride;
+  }
+  const auto addresses = reinterpret_cast<uintptr_t>(p.listed) | reinterpret_cast<uintptr_t>(p.indexed);
+  const int run = std::max((1 << std::countr_zero(16 | elements * p.item_size | addresses)) / p.item_size, 1);
+  p.item_size *= run;
+  p.count /= run;
+  loops[0].size /= run;
+  for (Loop& loop : loops.subspan(1)) {
+    loop.listed_stride /= run;
+    loop.indexed_stride /= run;
+  }
+  for (IndexParameters::Axis& axis : axes) {
+    axis.stride /= run;
+  }
+}
+
 void launch(Operation& operation, std::string_view kernel, const ops::Indexed& picked, const SlimTensor& listed,
-            Combine combine = Combine::Sum) {
+            std::optional<Combine> combine = {}) {
   for (const ops::Indexed::Axis& axis : picked.axes) {
     operation.use(axis.indices);
   }
   IndexParameters p = pairs_of(picked, listed);
-  p.combine = combine;
+  p.combine = combine.value_or(Combine::Sum);
+  if (!combine) {
+    widen(p);
+  }
   indexing_kernels().launch(operation, kernel, {blocks_for(p.count, kThreads), kThreads}, p);
 }
 
@@ -88,7 +121,7 @@ void average(Operation& operation, const ops::Scatter& op) {
   zero(counts);
   ops::Indexed counted = op.target;
   counted.base = reinterpret(counts, op.target.base.sizes(), op.target.base.strides(), 0);
-  launch(operation, "scatter_reduce", counted, filled(1, DType::Int64, op.values));
+  launch(operation, "scatter_reduce", counted, filled(1, DType::Int64, op.values), Combine::Sum);
   indexing_kernels().launch(
       operation, "scatter_average", {blocks_for(span, kThreads), kThreads},
       AverageParameters{op.out.bytes(), counts.data<int64_t>(), span, op.include_self ? 1 : 0, op.out.dtype()});

@@ -129,6 +129,17 @@ def test_index_and_index_put(dtype):
         assert_cuda_layout(out, aten.index_put, x, indices, source, accumulate)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.complex128])
+@pytest.mark.parametrize("columns", [slice(0, 16), slice(0, 6), slice(1, 17), slice(4, 12), slice(0, 32, 2)])
+@pytest.mark.parametrize("width", [32, 34])
+def test_whole_rows_move_at_every_alignment(dtype, columns, width):
+    table, rows = (torch.arange(5 * width) % 97).to(dtype).view(5, width)[:, columns], torch.tensor([4, 0, -2])
+    assert_equal(call("cuda_index_Tensor", table, [rows]), table[rows])
+    expected = table.index_put([rows], table[:3].flip(1))
+    call("index_put_out", table, table, [rows], 1, table[:3].flip(1), False)
+    assert torch.equal(table, expected)
+
+
 def test_masks_and_host_operands():
     x = torch.randn(4, 5, 3)
     mask, rows = x[0] > 0, torch.tensor([3, 0])
