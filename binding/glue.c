@@ -1,5 +1,5 @@
-// slimtensor._glue: the parts of CPython's API that cffi cannot reach: the buffer protocol, capsules, and references
-// that native threads drop. Addresses cross as Python integers.
+// slimtensor._glue: the parts of CPython's API that cffi cannot reach: the buffer protocol, and references that native
+// threads drop. Addresses cross as Python integers.
 #include "python_api.h"
 
 static int export_buffer(PyObject* self, Buffer* view, int flags) {
@@ -37,58 +37,10 @@ static PyObject* retained(PyObject* module, PyObject* address) {
   return object;
 }
 
-// Indexed by whether the capsule is of the versioned kind.
-static const char* const kFresh[] = {"dltensor", "dltensor_versioned"};
-static const char* const kUsed[] = {"used_dltensor", "used_dltensor_versioned"};
-
-static void delete_unused_capsule(PyObject* capsule) {
-  for (int versioned = 0; versioned < 2; ++versioned) {
-    if (PyCapsule_IsValid(capsule, kFresh[versioned])) {
-      PyObject* pending[3];
-      PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
-      slim_dlpack_delete(PyCapsule_GetPointer(capsule, kFresh[versioned]), versioned);
-      PyErr_Restore(pending[0], pending[1], pending[2]);
-    }
-  }
-}
-
-static PyObject* make_capsule(PyObject* module, PyObject* args) {
-  (void)module;
-  PyObject* address = NULL;
-  int versioned = 0;
-  if (!PyArg_ParseTuple(args, "Op", &address, &versioned)) {
-    return NULL;
-  }
-  void* managed = PyLong_AsVoidPtr(address);
-  PyObject* capsule = PyCapsule_New(managed, kFresh[versioned], delete_unused_capsule);
-  if (capsule == NULL && managed != NULL) {
-    slim_dlpack_delete(managed, versioned);
-  }
-  return capsule;
-}
-
-static PyObject* take_capsule(PyObject* module, PyObject* capsule) {
-  (void)module;
-  for (int versioned = 0; versioned < 2; ++versioned) {
-    if (PyCapsule_IsValid(capsule, kFresh[versioned])) {
-      void* managed = PyCapsule_GetPointer(capsule, kFresh[versioned]);
-      PyObject* result = Py_BuildValue("NN", PyLong_FromVoidPtr(managed), PyBool_FromLong(versioned));
-      if (result != NULL) {
-        PyCapsule_SetName(capsule, kUsed[versioned]);
-      }
-      return result;
-    }
-  }
-  Py_INCREF(Py_None);
-  return Py_None;
-}
-
 static PyMethodDef methods[] = {{"retain", retain, METH_O, NULL},
                                 {"retained", retained, METH_O, NULL},
                                 {"use_numpy", use_numpy, METH_VARARGS, NULL},
                                 {"run_arrays", (PyCFunction)(void*)run_arrays, METH_FASTCALL, NULL},
-                                {"make_capsule", make_capsule, METH_VARARGS, NULL},
-                                {"take_capsule", take_capsule, METH_O, NULL},
                                 {NULL, NULL, 0, NULL}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "slimtensor._glue", .m_methods = methods};
 static PyType_Slot exporter_slots[] = {{Py_bf_getbuffer, (void*)export_buffer}, {0, NULL}};

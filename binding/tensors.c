@@ -353,6 +353,57 @@ static PyObject* to_array(PyObject* self, PyObject* unused) {
   return make_array(&result);
 }
 
+// ---- DLPack
+
+// Indexed by whether the capsule is of the versioned kind.
+static const char* const kFresh[] = {"dltensor", "dltensor_versioned"};
+static const char* const kUsed[] = {"used_dltensor", "used_dltensor_versioned"};
+
+static void delete_unused_capsule(PyObject* capsule) {
+  for (int versioned = 0; versioned < 2; ++versioned) {
+    if (PyCapsule_IsValid(capsule, kFresh[versioned])) {
+      PyObject* pending[3];
+      PyErr_Fetch(&pending[0], &pending[1], &pending[2]);
+      slim_dlpack_delete(PyCapsule_GetPointer(capsule, kFresh[versioned]), versioned);
+      PyErr_Restore(pending[0], pending[1], pending[2]);
+    }
+  }
+}
+
+static PyObject* to_capsule(PyObject* self, PyObject* args) {
+  int versioned = 0;
+  int copied = 0;
+  void* managed = NULL;
+  if (!PyArg_ParseTuple(args, "pp", &versioned, &copied) ||
+      !succeeded(slim_tensor_to_dlpack(handle_of(self), versioned, copied, &managed))) {
+    return NULL;
+  }
+  PyObject* capsule = PyCapsule_New(managed, kFresh[versioned], delete_unused_capsule);
+  if (capsule == NULL) {
+    slim_dlpack_delete(managed, versioned);
+  }
+  return capsule;
+}
+
+static PyObject* from_capsule(PyObject* module, PyObject* capsule) {
+  (void)module;
+  for (int versioned = 0; versioned < 2; ++versioned) {
+    if (PyCapsule_IsValid(capsule, kFresh[versioned])) {
+      void* managed = PyCapsule_GetPointer(capsule, kFresh[versioned]);
+      PyCapsule_SetName(capsule, kUsed[versioned]);
+      AtenTensorHandle result = NULL;
+      return made_by(slim_tensor_from_dlpack(managed, versioned, &result), &result);
+    }
+  }
+  return Py_NewRef(Py_None);
+}
+
+static PyObject* hand_over(PyObject* self, PyObject* address) {
+  void* stream = PyLong_AsVoidPtr(address);
+  return !PyErr_Occurred() && succeeded(WITHOUT_LOCK(slim_cuda_hand_over(handle_of(self), stream))) ? Py_NewRef(Py_None)
+                                                                                                    : NULL;
+}
+
 // ---- Making one
 
 static PyObject* own_address(PyObject* module, PyObject* address) {
@@ -438,12 +489,15 @@ int add_handles(PyObject* module) {
                                   {"fill", fill, METH_VARARGS, NULL},
                                   {"zero", zero, METH_NOARGS, NULL},
                                   {"item", item, METH_O, NULL},
+                                  {"capsule", to_capsule, METH_VARARGS, NULL},
+                                  {"hand_over", hand_over, METH_O, NULL},
                                   {"array", to_array, METH_NOARGS, NULL},
                                   {0}};
   static PyMethodDef functions[] = {{"own", own_address, METH_O, NULL},
                                     {"empty", empty, METH_VARARGS, NULL},
                                     {"wrap", wrap, METH_VARARGS, NULL},
                                     {"wrap_plain_array", wrap_plain_array, METH_O, NULL},
+                                    {"from_capsule", from_capsule, METH_O, NULL},
                                     {"use_errors", use_errors, METH_VARARGS, NULL},
                                     {0}};
   static PyType_Slot slots[] = {

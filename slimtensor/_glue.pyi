@@ -15,12 +15,6 @@ def retain(owner: object, /) -> int:
 def retained(address: int) -> Any:
     """The object for which retain() gave that address."""
 
-def make_capsule(managed: int, versioned: bool, /) -> object:
-    """A DLPack capsule that owns the managed tensor."""
-
-def take_capsule(capsule: object, /) -> tuple[int, bool] | None:
-    """Take the managed tensor from a capsule and say whether it is versioned; None if there is none to take."""
-
 def use_numpy(array_type: type, code_of: Callable[[DType], int], dtype_of: Callable[[int], DType], /) -> None:
     """Must come before any use of an array or a dtype."""
 
@@ -54,6 +48,8 @@ class Handle:
     def item(self, kind: str, /) -> bool | int | float:
         """The kind is NumPy's: b, i, u or f."""
 
+    def capsule(self, versioned: bool, copied: bool, /) -> object: ...
+    def hand_over(self, stream: int, /) -> None: ...
     def array(self) -> Array: ...
 
 def use_errors(check: Callable[[int], None], input_error: type[Exception], /) -> None:
@@ -67,6 +63,9 @@ def wrap(
     address: int, shape: object, stride: object, dtype: int, device: tuple[int, int], owner: object, read_only: bool, /
 ) -> Handle:
     """Memory that stays valid while owner lives."""
+
+def from_capsule(capsule: object, /) -> Handle | None:
+    """None for anything but an unused DLPack capsule."""
 
 def wrap_plain_array(array: object, /) -> Handle | None:
     """None for anything but an ndarray of a few dimensions that a tensor can describe."""

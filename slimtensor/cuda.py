@@ -248,11 +248,17 @@ class Event:
         return float(result_of("float", lib.slim_cuda_event_milliseconds, self._pointer, end._pointer))
 
 
+def exchanged_stream(index: int) -> int:
+    """The current stream's number for DLPack and the CUDA array interface."""
+    return (
+        int(ffi.cast("uintptr_t", result_of("void*", lib.aoti_torch_get_current_cuda_stream, index))) or _LEGACY_STREAM
+    )
+
+
 def current_stream(device: object = None) -> Stream:
     """The stream that this thread uses on a GPU: that of a `with`, or else the one that CuPy or torch has set."""
     index = _index(device)
-    pointer = result_of("void*", lib.aoti_torch_get_current_cuda_stream, index)
-    return Stream.wrap(int(ffi.cast("uintptr_t", pointer)), index)
+    return Stream.wrap(exchanged_stream(index), index)
 
 
 @contextlib.contextmanager

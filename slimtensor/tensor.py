@@ -237,24 +237,21 @@ class Tensor(glue.BufferExporter):
         address = cuda.Stream.wrap(stream, self.device).handle
         check(lib.slim_cuda_record_stream(self.handle, ffi.cast("void*", address)))
 
-    def _hand_to(self, consumer: cuda.Stream) -> None:
-        consumer.wait_stream(cuda.current_stream(self.device))
-        self.record_stream(consumer)
-
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self.device == "cpu":
+        native, dtype = self._native, self._native.dtype
+        if native.gpu is None:
             raise AttributeError("a tensor on the cpu has no __cuda_array_interface__")
-        if self.dtype.isbuiltin != 1:
-            name = dtypes.name_of(self.dtype)
+        if dtype.isbuiltin != 1:
+            name = dtypes.name_of(dtype)
             raise AttributeError(f"the CUDA array interface cannot name {name}; use from_dlpack(), or convert it")
         return {
             "version": 3,
-            "shape": self.shape,
-            "typestr": self.dtype.str,
-            "data": (self.data_ptr, self.read_only),
-            "strides": tuple(step * self.dtype.itemsize for step in self.stride) if self.size else None,
-            "stream": cuda.current_stream(self.device).exchanged,
+            "shape": native.shape,
+            "typestr": dtype.str,
+            "data": (native.data, native.read_only),
+            "strides": tuple([step * dtype.itemsize for step in native.stride]) if native.data else None,
+            "stream": cuda.exchanged_stream(native.gpu),
         }
 
     @property
@@ -282,14 +279,12 @@ class Tensor(glue.BufferExporter):
             tensor = self.to("cpu" if dl_device[0] == _DLPACK_CPU else f"cuda:{dl_device[1]}")
         elif copy:
             tensor = self.clone()
-        if tensor.device != "cpu" and stream != -1:
-            tensor._hand_to(cuda.Stream.wrap(stream or 0, tensor.device))
-        versioned = max_version is not None and max_version[0] >= 1
+        if tensor._native.gpu is not None and stream != -1:
+            tensor._native.hand_over(memory.address_of(stream or 0, "a stream"))
         try:
-            managed = result_of("void*", lib.slim_tensor_to_dlpack, tensor.handle, versioned, tensor is not self)
+            return tensor._native.capsule(max_version is not None and max_version[0] >= 1, tensor is not self)
         except InputError as error:
             raise BufferError(str(error)) from None
-        return glue.make_capsule(int(ffi.cast("uintptr_t", managed)), versioned)
 
 
 _new = Tensor.__new__
@@ -307,10 +302,6 @@ def _is_device(target: object) -> bool:
     return str(target).startswith(("cpu", "cuda")) or (
         type(target) is not str and devices.number_of(target) is not None
     )
-
-
-def _made_by(function: Callable[..., int], *args: object) -> Tensor:
-    return Tensor.from_handle(result_of("AtenTensorHandle", function, *args))
 
 
 def empty(
@@ -357,20 +348,24 @@ def from_blob(
     return _tensor(glue.wrap(memory.address_of(address), shape, stride, *codes, owner, False))
 
 
+def _ask_for_capsule(producer: Any, **stream: int) -> object:
+    try:
+        return producer.__dlpack__(max_version=(1, 1), **stream)
+    except TypeError:  # a producer from before DLPack 1.0
+        return producer.__dlpack__(**stream)
+
+
 def _capsule_of(producer: Any) -> object:
     """For a GPU array, the producer makes our current stream wait for its own."""
-
-    def ask(**stream: int) -> object:
-        try:
-            return producer.__dlpack__(max_version=(1, 1), **stream)
-        except TypeError:  # a producer from before DLPack 1.0
-            return producer.__dlpack__(**stream)
-
     kind, index = producer.__dlpack_device__() if hasattr(producer, "__dlpack_device__") else (None, 0)
     if kind not in DLPACK_GPU_MEMORY:
-        return ask()
-    with cuda.device(index), neighbours.deciding([producer]):  # torch and CuPy export only from their current device
-        return ask(stream=cuda.current_stream().exchanged)
+        return _ask_for_capsule(producer)
+    with neighbours.deciding([producer]):
+        stream = cuda.exchanged_stream(index)
+    if index == cuda.current_device():
+        return _ask_for_capsule(producer, stream=stream)
+    with cuda.device(index):  # torch and CuPy export only from their current device
+        return _ask_for_capsule(producer, stream=stream)
 
 
 def _from_cuda_array(producer: Any) -> Tensor:
@@ -389,7 +384,8 @@ def _from_cuda_array(producer: Any) -> Tensor:
     for dim in backward:
         order = asarray(np.arange(shape[dim] - 1, -1, -1))
         handle = ffi.new("AtenTensorHandle *", order.handle)
-        tensor = _made_by(lib.aoti_torch_cuda_index_Tensor, tensor.handle, [ffi.NULL] * dim + [handle], dim + 1)
+        arguments = tensor.handle, [ffi.NULL] * dim + [handle], dim + 1
+        tensor = Tensor.from_handle(result_of("AtenTensorHandle", lib.aoti_torch_cuda_index_Tensor, *arguments))
     if backward:  # a copy, to which a write would be lost
         tensor = _tensor(glue.wrap(tensor.data_ptr, shape, tensor.stride, *codes, tensor, True))
     return tensor
@@ -403,10 +399,10 @@ def _runs_backward(source: Any) -> bool:
 
 def from_dlpack(producer: Any) -> Tensor:
     """A view of any object with __dlpack__, or of a DLPack capsule."""
-    taken = glue.take_capsule(_capsule_of(producer) if hasattr(producer, "__dlpack__") else producer)
+    taken = glue.from_capsule(_capsule_of(producer) if hasattr(producer, "__dlpack__") else producer)
     if taken is None:
         raise InputError(f"expected an object with __dlpack__ or an unused DLPack capsule, got {producer!r:.80}")
-    return _made_by(lib.slim_tensor_from_dlpack, ffi.cast("void*", taken[0]), taken[1])
+    return _tensor(taken)
 
 
 def _require_fit(source: object, dtype: DType) -> None:

@@ -118,6 +118,15 @@ AOTITorchError slim_cuda_record_stream(AtenTensorHandle tensor, void* stream) {
   });
 }
 
+AOTITorchError slim_cuda_hand_over(AtenTensorHandle tensor, void* stream) {
+  return guarded([&] {
+    const Storage& storage = *unwrap_on(DeviceType::CUDA, tensor).storage();
+    const cuda::Stream consumer = stream_of(stream, storage.device().index);
+    cuda::wait_for(consumer, cuda::current_stream_of(consumer.device));
+    cuda::device_allocator().record_stream(storage.data(), consumer);
+  });
+}
+
 AOTITorchError slim_cuda_device_of(const void* data, int32_t* result) {
   return giving(result, [&] {
     cudaPointerAttributes attributes{};

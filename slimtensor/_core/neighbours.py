@@ -4,10 +4,9 @@ The library asks only when it works on a GPU, so a call on the CPU never gets he
 """
 
 import atexit
-import contextlib
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from slimtensor._core.native import CData, callback, ffi, lib
@@ -19,11 +18,10 @@ _UNDECIDED = ffi.new(
     b"`with slimtensor.cuda.stream(...)`",
 )
 _INTERRUPTED = ffi.new("char[]", b"an exception came while CuPy and torch were asked for their streams")
-_NOTHING = contextlib.nullcontext()
 
 
 class _Call(threading.local):
-    library: Any = None  # the one whose GPU arrays are the arguments
+    arguments: Iterable[object] = ()
 
 
 _call = _Call()
@@ -31,61 +29,61 @@ _call = _Call()
 
 def library_of(value: object) -> Any:
     """The module torch or cupy, if the value is its array."""
-    libraries = ((sys.modules.get(name), array) for name, array in _ARRAYS.items())
-    return next((library for library, array in libraries if isinstance(value, getattr(library, array, ()))), None)
-
-
-@contextlib.contextmanager
-def _following(library: Any) -> Iterator[None]:
-    before, _call.library = _call.library, library
-    try:
-        yield
-    finally:
-        _call.library = before
-
-
-def deciding(arguments: Iterable[object]) -> contextlib.AbstractContextManager[None]:
-    """Where both libraries have set a stream, work within this follows the one that the GPU arguments are from."""
-    if "cupy" not in sys.modules or _torch() is None:
-        return _NOTHING
-    found = {library_of(value) for value in arguments if getattr(value, "is_cuda", True)} - {None}
-    return _following(found.pop()) if len(found) == 1 else _NOTHING
+    for name, array in _ARRAYS.items():
+        if isinstance(value, getattr(sys.modules.get(name), array, ())):
+            return sys.modules[name]
+    return None
 
 
 def _torch() -> Any:
     """None unless it has used a GPU."""
-    cuda = sys.modules.get("torch.cuda")
-    return sys.modules["torch"] if cuda is not None and getattr(cuda, "is_initialized", bool)() else None
+    is_initialized = getattr(sys.modules.get("torch.cuda"), "is_initialized", None)
+    return sys.modules["torch"] if is_initialized and is_initialized() else None
 
 
-def _cupy() -> Any:
+def _stream_of_cupy(index: int) -> int | None:
     """None until its import has ended, and if it cannot start CUDA, as when it was built for a newer driver."""
     cupy: Any = sys.modules.get("cupy")
     if not hasattr(cupy, "get_default_memory_pool"):
         return None
     try:
-        cupy.cuda.get_current_stream(0)
+        address: int = cupy.cuda.get_current_stream(index).ptr
     except cupy.cuda.runtime.CUDARuntimeError:
         return None
-    return cupy
+    return address
+
+
+class deciding:
+    """Where both libraries have set a stream, work within this follows the one that the GPU arguments are from."""
+
+    def __init__(self, arguments: Iterable[object]) -> None:
+        self._arguments = arguments
+
+    def __enter__(self) -> None:
+        self._before = _call.arguments
+        _call.arguments = self._before or self._arguments  # the outermost call has them all
+
+    def __exit__(self, *exception: object) -> None:
+        _call.arguments = self._before
 
 
 def neighbours_stream(index: int, stream: CData) -> CData:
-    torch, cupy = _torch(), _cupy()
+    torch = _torch()
     of_torch = torch._C._cuda_getCurrentRawStream(index) if torch else 0  # as Triton asks; it makes no object
-    of_cupy = cupy.cuda.get_current_stream(index).ptr if cupy else 0
+    of_cupy = _stream_of_cupy(index)
     chosen = of_torch or of_cupy
     if of_torch and of_cupy and of_torch != of_cupy:
-        if _call.library is None:
+        found = {library_of(value) for value in _call.arguments if getattr(value, "is_cuda", True)} - {None}
+        if len(found) != 1:
             return _UNDECIDED
-        chosen = of_torch if _call.library is torch else of_cupy
+        chosen = of_torch if torch in found else of_cupy
     if chosen:
         stream[0] = ffi.cast("void*", chosen)
     return ffi.NULL
 
 
 def free_neighbours_memory(index: int) -> bool:
-    torch, cupy = _torch(), _cupy()
+    torch, cupy = _torch(), None if _stream_of_cupy(0) is None else sys.modules["cupy"]
     if cupy and index < 0:
         cupy.get_default_pinned_memory_pool().free_all_blocks()
     elif cupy:

@@ -45,6 +45,8 @@ SLIM_API AOTITorchError aoti_torch_cuda_caching_allocator_raw_delete(void* data)
 /* For a tensor that your own kernel uses on another stream than the one it was allocated on: once it is freed, its
  * memory is not reused until that stream has run what it had queued. The stream may be destroyed first. */
 SLIM_API AOTITorchError slim_cuda_record_stream(AtenTensorHandle tensor, void* stream);
+/* The same, and `stream` first waits for what the current stream has queued. */
+SLIM_API AOTITorchError slim_cuda_hand_over(AtenTensorHandle tensor, void* stream);
 /* The device whose memory an address is in; -1 for host memory. */
 SLIM_API AOTITorchError slim_cuda_device_of(const void* data, int32_t* result);
 
