@@ -122,7 +122,7 @@ zoo: build  # export() against eager mode, on the smallest model of each of torc
 gpu-check:  # on a machine with a GPU, in the current Python environment and with no network; STAGES="doctor bert" picks some
 	$(MAKE) build VENV=$$($(OWN_PYTHON) -c 'import sys; print(sys.prefix)') PY=$(OWN_PYTHON) GPUS=$$($(OWN_PYTHON) -c \
 	  'import torch; print("%d%d" % torch.cuda.get_device_capability() if torch.cuda.is_available() else 80)')
-	$(OWN_PYTHON) -m bench.gpu_check $(REPORT) $(STAGES)
+	$(OWN_PYTHON) -m bench.gpu.check $(REPORT) $(STAGES)
 
 BUNDLE ?= build/gpu-bundle
 BUNDLE_PYTHON ?= 3.12
@@ -137,10 +137,10 @@ gpu-bundle: wheel  # the same check for a machine with no network; BUNDLE_PYTHON
 	@du -sh $(BUNDLE) && test $$(du -sm $(BUNDLE) | cut -f1) -lt 50 || { echo "The bundle must stay under 50 MiB"; exit 1; }
 
 kernel-table: wheel
-	$(PY) -m bench.kernel_resources build/wheel docs/cuda-work.md
+	$(PY) -m bench.gpu.resources build/wheel docs/cuda-work.md
 
 gpu-work: build cudasim
-	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim PYTHONPATH=tests $(PY) -m bench.gpu_work docs/cuda-work.md
+	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim PYTHONPATH=tests $(PY) -m bench.gpu.work docs/cuda-work.md
 
 bench: build wheel
 	@$(PY) -m pip install --quiet -r requirements-bench.txt

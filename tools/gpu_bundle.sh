@@ -6,4 +6,4 @@ report=$(realpath -m "${1:?name the report, and then any stages}")
 cd "$(dirname "$0")"
 python=${PYTHON:-python3}
 test -d slimtensor || "$python" -m pip install --quiet --no-index --no-deps --no-compile --upgrade --target . wheels/*.whl
-exec "$python" -m bench.gpu_check "$report" "${@:2}"
+exec "$python" -m bench.gpu.check "$report" "${@:2}"

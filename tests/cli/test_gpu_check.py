@@ -5,8 +5,8 @@ import io
 import sys
 from pathlib import Path
 
-from bench import gpu_check
-from bench.gpu_check import Stage
+from bench.gpu import check as gpu_check
+from bench.gpu.check import Stage
 
 
 def test_every_file_of_cuda_tests_has_a_process_of_its_own():

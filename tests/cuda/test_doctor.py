@@ -11,7 +11,7 @@ from support.gpu import needs_cuda, needs_simulator, needs_sm80, without_driver
 from support.helpers import run_python
 
 import slimtensor as st
-from bench import kernel_resources
+from bench.gpu import resources
 from slimtensor._checks import comparing, samples, suite
 from slimtensor._core import operators
 
@@ -40,7 +40,7 @@ def test_it_launches_every_kernel_on_a_large_gpu_and_stays_within_each_tensor():
         print(*control.kernels())
     """
     launched = run_python(code, env={"SLIMTENSOR_CUDA_CACHE": "0"}).splitlines()[-1].split()
-    assert set(launched) == {usage.kernel for usage in kernel_resources.read(ROOT / "build/native")}
+    assert set(launched) == {usage.kernel for usage in resources.read(ROOT / "build/native")}
 
 
 @needs_simulator

@@ -13,7 +13,7 @@ from support.gpu import DEVICES, CallersGraph, needs_cuda, needs_simulator, need
 from support.helpers import run_python
 
 import slimtensor as st
-from bench import kernel_resources
+from bench.gpu import resources
 
 ROOT = Path(__file__).parents[2]
 
@@ -115,11 +115,11 @@ def test_a_graph_keeps_the_plan_of_its_transform():
 
 @pytest.mark.skipif(not (ROOT / "cuda/kernels").exists(), reason="a bundle has no sources")
 def test_no_kernel_spills_and_all_are_documented():
-    usages = kernel_resources.read(ROOT / "build/native")
+    usages = resources.read(ROOT / "build/native")
     assert {usage.file for usage in usages} == {path.stem for path in ROOT.glob("cuda/kernels/*.cu")}
     assert not [usage for usage in usages if usage.spilled or not usage.registers]
     page = (ROOT / "docs/cuda-work.md").read_text()
-    rows = [line.split(" | ") for line in page.partition(kernel_resources.HEADER)[2].splitlines()[2:]]
+    rows = [line.split(" | ") for line in page.partition(resources.HEADER)[2].splitlines()[2:]]
     assert {usage.kernel for usage in usages} <= {row[1].strip("`") for row in rows}
     assert {row[-2] for row in rows} == {"0"}
 
@@ -128,4 +128,4 @@ def test_a_spill_is_read_from_the_report():
     report = """ptxas info    : Compiling entry function 'k' for 'sm_90'
     8 bytes stack frame, 4 bytes spill stores, 12 bytes spill loads
 ptxas info    : Used 40 registers, used 1 barriers, 96 bytes smem, 416 bytes cmem[0]"""
-    assert kernel_resources.parse("f", report) == [("f", "k", 90, 40, 16, 96)]
+    assert resources.parse("f", report) == [("f", "k", 90, 40, 16, 96)]

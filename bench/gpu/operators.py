@@ -1,17 +1,25 @@
-"""The CUDA operators beside torch's, for bench.gpu. Both sides are called from Python, so sizes are large."""
+"""Copies and operators on a real GPU, beside torch and CuPy. All are called from Python, so sizes are large."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import cupy
 import torch
 
 import slimtensor as st
-from bench.gpu import Benchmark
+from bench.gpu.timing import heading, measure, row
 from slimtensor.abi import check, ffi, lib
 
 aten = torch.ops.aten
 HANDLE = ffi.typeof("AtenTensorHandle")
+
+
+class Benchmark(NamedTuple):
+    name: str
+    contenders: Mapping[str, Callable[[], object]]  # by library; all queue their work on the default stream
+    bytes_moved: int = 0  # read and written, to compare with the device's memcpy
 
 
 def shim(name: str, *args: object) -> Callable[[], None]:
@@ -48,6 +56,27 @@ def pair(label: str, ours: Callable[[], object], theirs: Any, *args: object, **k
 
 def randn(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def copy_benchmark(name: str, dst: Any, src: Any) -> Benchmark:
+    ours, theirs = (st.asarray(dst), st.asarray(src)), (cupy.from_dlpack(dst), cupy.from_dlpack(src))
+    contenders = {
+        "slimtensor": lambda: ours[0].copy_(ours[1]),
+        "torch": lambda: dst.copy_(src),
+        "cupy": lambda: cupy.copyto(*theirs, casting="unsafe"),
+    }
+    return Benchmark(name, contenders, dst.nbytes + src.nbytes)
+
+
+def copies() -> Iterator[Benchmark]:
+    """The first is the memcpy that sets the ceiling."""
+    src = torch.randn(8192, 8192, device="cuda")
+    dst = torch.empty_like(src)
+    yield copy_benchmark("contiguous copy, 256 MiB", dst, src)
+    yield copy_benchmark("copy of half of each row", dst[:, :4096], src[:, 4096:])
+    yield copy_benchmark("transposed copy", dst, src.t())
+    yield copy_benchmark("float32 to float16", dst.half(), src)
+    yield copy_benchmark("float32 to int32", dst.int(), src)
 
 
 def products(dtype: torch.dtype) -> Iterator[Benchmark]:
@@ -117,6 +146,7 @@ def others() -> Iterator[Benchmark]:
 
 
 def benchmarks() -> Iterator[Benchmark]:
+    yield from copies()
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # as ours
         for dtype in torch.float32, torch.float16:
             yield from products(dtype)
@@ -125,3 +155,21 @@ def benchmarks() -> Iterator[Benchmark]:
     yield from attentions()
     yield from experts()
     yield from others()
+
+
+def main() -> None:
+    if not torch.cuda.is_available():
+        sys.exit("these benchmarks need a real GPU: the simulator's times mean nothing")
+    heading("Benchmark", "slimtensor, µs", "Speed-up on torch", "On CuPy", "Share of memcpy")
+    ceiling = 0.0
+    for benchmark in benchmarks():
+        times = measure(benchmark.contenders, torch.cuda.synchronize)
+        ours = times["slimtensor"]
+        ceiling = ceiling or benchmark.bytes_moved / min(times.values())
+        ratios = [f"{times[peer] / ours:.2f}×" if peer in times else "" for peer in ("torch", "cupy")]
+        share = f"{benchmark.bytes_moved / ours / ceiling:.0%}" if benchmark.bytes_moved else ""
+        row(benchmark.name, f"{ours * 1e6:.1f}", *ratios, share)
+
+
+if __name__ == "__main__":
+    main()

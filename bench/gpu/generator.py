@@ -1,4 +1,4 @@
-"""python -m bench.gpu_generator export|time: hf.Generator on a GPU, beside transformers.
+"""python -m bench.gpu.generator export|time: hf.Generator on a GPU, beside transformers.
 
 The model has the shape of Llama 3.2 1B and random weights. With no GPU it is tiny, runs on the CPU, and is not timed.
 """
@@ -15,9 +15,8 @@ import transformers
 from support.cases import CACHE, ROOT, machine
 from support.cases.export import find_cuda_home
 
-from bench.gpu import measure
-from bench.gpu_models import heading, row
-from bench.gpu_zoo import sized
+from bench.gpu.timing import heading, measure, row
+from bench.gpu.zoo import sized
 from slimtensor import hf
 
 DEVICE = sized("cuda", "cpu")

@@ -21,7 +21,7 @@ import torch
 
 import slimtensor as st
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 CORES = len(os.sched_getaffinity(0))
 SECONDS = 530
 SHARE_OF_CHECKS = 0.65  # of the time, if benchmarks follow
@@ -64,7 +64,7 @@ def stages() -> dict[str, Stage]:
     operators = [name for name in files if name.startswith("test_ops_")]
     return {
         "exports": Stage(
-            "The packages that are timed", [exports("bench.gpu_zoo"), [*PYTHON, "bench.gpu_generator", "export"]]
+            "The packages that are timed", [exports("bench.gpu.zoo"), [*PYTHON, "bench.gpu.generator", "export"]]
         ),
         "doctor": Stage("Every operator, copy and fast path against the CPU", [DOCTOR]),
         "packages": Stage("The tests' packages", [exports("support.cases.cuda", "support.cases.cuda_graphs")]),
@@ -73,12 +73,12 @@ def stages() -> dict[str, Stage]:
         "operators": tests("Tests of operators", *operators),
         "runtime": tests("Tests of models, graphs, streams and other libraries", *sorted({*files} - {*operators})),
         "memory": Stage("Tests that fill the GPU", [pytest("-m", "alone", "tests/cuda")], alone=True),
-        "bert": timed("BERT-base, float16", "bench.gpu_models", "bert"),
-        "generator": timed("A prompt and a step of hf.Generator, float16", "bench.gpu_generator", "time"),
-        "resnet50": timed("ResNet-50, float32", "bench.gpu_models", "resnet50"),
-        "kernels": timed("Copies and operators beside torch and CuPy", "bench.gpu")._replace(needs_gpu=True),
+        "bert": timed("BERT-base, float16", "bench.gpu.models", "bert"),
+        "generator": timed("A prompt and a step of hf.Generator, float16", "bench.gpu.generator", "time"),
+        "resnet50": timed("ResNet-50, float32", "bench.gpu.models", "resnet50"),
+        "kernels": timed("Copies and operators beside torch and CuPy", "bench.gpu.operators")._replace(needs_gpu=True),
         "micro": Stage("Microbenchmarks", [pytest("bench/micro", "-k", "cuda", *once)], alone=True),
-        "cpu": timed("The CPU, from 1 thread to all cores", "bench.gpu_models", "cpu"),
+        "cpu": timed("The CPU, from 1 thread to all cores", "bench.gpu.models", "cpu"),
     }
 
 
@@ -144,7 +144,7 @@ class Check:
 
 def main() -> None:
     known = stages()
-    parser = argparse.ArgumentParser(prog="python -m bench.gpu_check", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m bench.gpu.check", description=__doc__)
     parser.add_argument("report", type=Path, help="a Markdown file; named stages are added to it")
     parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"by default all: {', '.join(known)}")
     parser.add_argument("--seconds", type=float, help=f"the deadline; by default {SECONDS} on 16 cores, more on fewer")

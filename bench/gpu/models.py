@@ -1,6 +1,6 @@
 """Whole models beside libtorch at its defaults, for `make gpu-check`.
 
-python -m bench.gpu_models NAME times one on the GPU, with and without CUDA graphs; `cpu` times them all on the CPU,
+python -m bench.gpu.models NAME times one on the GPU, with and without CUDA graphs; `cpu` times them all on the CPU,
 from one thread to all cores. With no GPU it runs tiny models, and gives no time for the simulator.
 """
 
@@ -14,20 +14,11 @@ import numpy as np
 import torch
 
 import slimtensor as st
-from bench import gpu_zoo
-from bench.gpu import measure
+from bench.gpu import zoo
+from bench.gpu.timing import heading, measure, row
 
 TOLERANCE = 3e-2  # of the largest value: float16 and TF32 round differently in each runtime
 Call = Callable[[], Sequence[Any]]
-
-
-def row(*cells: object) -> None:
-    print("", *cells, "", sep=" | ", flush=True)
-
-
-def heading(*cells: str) -> None:
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def require_agreement(name: str, call: Call, expected: Any) -> None:
@@ -53,7 +44,7 @@ def captured(call: Call) -> Call:
 
 
 def on_gpu(name: str) -> None:
-    case = getattr(gpu_zoo, name)
+    case = getattr(zoo, name)
     example = case()
     inputs = [st.asarray(array, device="cuda") for array in example.arrays()]
     calls: dict[str, Call] = {
@@ -82,7 +73,7 @@ def on_gpu(name: str) -> None:
 
 
 def on_cpu(names: Sequence[str]) -> None:
-    cores, cases = len(os.sched_getaffinity(0)), {name: getattr(gpu_zoo, f"{name}_cpu") for name in names}
+    cores, cases = len(os.sched_getaffinity(0)), {name: getattr(zoo, f"{name}_cpu") for name in names}
     heading("Model", "Threads", "slimtensor, ms", "Speed-up on 1 thread", "On libtorch")
     for name, case in cases.items():
         example, path, single = case(), case.path, 0.0

@@ -1,4 +1,4 @@
-"""python -m bench.gpu_work PAGE: count what the CUDA operators do on the simulator, and rewrite the table in PAGE."""
+"""python -m bench.gpu.work PAGE: count what the CUDA operators do on the simulator, and rewrite the table in PAGE."""
 
 import sys
 from collections.abc import Iterator

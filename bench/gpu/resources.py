@@ -1,4 +1,4 @@
-"""python -m bench.kernel_resources BUILD PAGE: rewrite the table that ends PAGE from ptxas's reports in BUILD."""
+"""python -m bench.gpu.resources BUILD PAGE: rewrite the table that ends PAGE from ptxas's reports in BUILD."""
 
 import re
 import sys
