@@ -137,10 +137,10 @@ gpu-bundle: wheel  # the same check for a machine with no network; BUNDLE_PYTHON
 	@du -sh $(BUNDLE) && test $$(du -sm $(BUNDLE) | cut -f1) -lt 50 || { echo "The bundle must stay under 50 MiB"; exit 1; }
 
 kernel-table: wheel
-	$(PY) -m bench.gpu.resources build/wheel docs/cuda-work.md
+	$(PY) -m bench.gpu.resources build/wheel docs/internals/cuda-work.md
 
 gpu-work: build cudasim
-	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim PYTHONPATH=tests $(PY) -m bench.gpu.work docs/cuda-work.md
+	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim PYTHONPATH=tests $(PY) -m bench.gpu.work docs/internals/cuda-work.md
 
 bench: build wheel
 	@$(PY) -m pip install --quiet -r requirements-bench.txt

@@ -1,4 +1,4 @@
-"""The manifest's lines for calls of operators that are not built-in shims. docs/architecture.md gives their form."""
+"""The manifest's lines for calls of operators that are not built-in shims. See docs/internals/manifest.md."""
 
 import json
 import re

@@ -1,6 +1,6 @@
 """What the native runner is told about a compiled library.
 
-docs/architecture.md gives the text format. Python writes it, and only the runner reads it.
+docs/internals/manifest.md gives the text format. Python writes it, and only the runner reads it.
 """
 
 import json

@@ -118,7 +118,7 @@ def test_no_kernel_spills_and_all_are_documented():
     usages = resources.read(ROOT / "build/native")
     assert {usage.file for usage in usages} == {path.stem for path in ROOT.glob("cuda/kernels/*.cu")}
     assert not [usage for usage in usages if usage.spilled or not usage.registers]
-    page = (ROOT / "docs/cuda-work.md").read_text()
+    page = (ROOT / "docs/internals/cuda-work.md").read_text()
     rows = [line.split(" | ") for line in page.partition(resources.HEADER)[2].splitlines()[2:]]
     assert {usage.kernel for usage in usages} <= {row[1].strip("`") for row in rows}
     assert {row[-2] for row in rows} == {"0"}

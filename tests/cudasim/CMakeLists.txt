@@ -1,4 +1,4 @@
-# Stand-ins for libcuda, libcudart, libcublas and libcufft. See docs/simulator.md.
+# Stand-ins for libcuda, libcudart, libcublas and libcufft. See docs/internals/simulator.md.
 cmake_minimum_required(VERSION 3.22)
 project(cudasim LANGUAGES CXX)
 

@@ -1,1 +1,1 @@
-"""A stand-in for an NVIDIA GPU and its libraries. See docs/simulator.md."""
+"""A stand-in for an NVIDIA GPU and its libraries. See docs/internals/simulator.md."""

@@ -88,7 +88,7 @@ AOTITorchError create_weight(void* data, int64_t dim, const int64_t* sizes, cons
   }
 }
 
-// docs/architecture.md says what each of these assumes.
+// docs/internals/architecture.md says what each of these assumes.
 const void* replacement_for(std::string_view name) {
   const void* found = find_replacement(name, {{"aoti_torch_get_data_ptr", get_data_ptr},
                                               {"aoti_torch_create_tensor_from_blob_v2", create_weight},

@@ -1,4 +1,4 @@
-// What is known about a compiled library beyond what its own API tells. docs/architecture.md gives the format.
+// What is known about a compiled library beyond what its own API tells. See docs/internals/manifest.md.
 #pragma once
 
 #include <map>
