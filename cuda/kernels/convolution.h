@@ -5,6 +5,8 @@
 
 namespace slim::cuda {
 
+inline constexpr int kDepthwiseRows = 4;  // that a thread takes
+
 // Which input element each tap of each output position reads.
 struct Window {
   struct Axis {
@@ -26,8 +28,8 @@ struct DepthwiseParameters {
   const void* weight;  // [channels, taps]
   const void* bias;    // or null
   int64_t channel_stride, tap_stride, bias_stride;
-  uint32_t count;
-  Divisor positions, out_channels, multiplier;
+  uint32_t count, positions;  // of threads, and of one image
+  Divisor row_groups, out_channels, multiplier;
 };
 
 }  // namespace slim::cuda

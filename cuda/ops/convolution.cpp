@@ -38,13 +38,14 @@ Window window_of(const ops::Convolution& op, const SlimTensor& out) {
   const int64_t space = op.input.dim() - 2;
   std::ranges::fill(window.axes, Window::Axis{Divisor::of(1), Divisor::of(1), Divisor::of(1), 1, 0, 1, 0});
   for (int64_t d = 0; d < space; ++d) {
-    window.axes[3 - space + d] = {Divisor::of(out.size(d + 2)),
-                                  Divisor::of(op.weight.size(d + 2)),
-                                  Divisor::of(op.stride[d]),
-                                  static_cast<int32_t>(op.input.size(d + 2)),
-                                  static_cast<int32_t>(op.padding[d]),
-                                  static_cast<int32_t>(op.dilation[d]),
-                                  op.input.stride(d + 2)};
+    const int64_t axis = space == 1 ? 1 : 3 - space + d;  // a thread takes several rows
+    window.axes[axis] = {Divisor::of(out.size(d + 2)),
+                         Divisor::of(op.weight.size(d + 2)),
+                         Divisor::of(op.stride[d]),
+                         static_cast<int32_t>(op.input.size(d + 2)),
+                         static_cast<int32_t>(op.padding[d]),
+                         static_cast<int32_t>(op.dilation[d]),
+                         op.input.stride(d + 2)};
   }
   return window;
 }
@@ -62,6 +63,7 @@ void depthwise(const Operation& operation, const ops::Convolution& op, const Sli
   const int64_t taps = volume(op.weight);
   const SlimTensor by_channel = reshape(op.weight, Dims{channels, taps});
   const SlimTensor weight = vectors ? copy_as(by_channel, Dims{1, channels}, out.dtype(), out.device()) : by_channel;
+  const int64_t rows = window.axes[1].outputs.value;
   DepthwiseParameters p{window,
                         nullptr,
                         weight.bytes(),
@@ -70,7 +72,8 @@ void depthwise(const Operation& operation, const ops::Convolution& op, const Sli
                         weight.stride(1) / lanes,
                         op.bias != nullptr ? op.bias->stride(0) : 0,
                         0,
-                        Divisor::of(volume(out)),
+                        static_cast<uint32_t>(volume(out)),
+                        Divisor::of(ceil_div<int64_t>(rows, kDepthwiseRows)),
                         Divisor::of(channels / lanes),
                         Divisor::of(channels / op.groups)};
   const int64_t step = INT32_MAX / (out.numel() / out.size(0));
@@ -78,7 +81,7 @@ void depthwise(const Operation& operation, const ops::Convolution& op, const Sli
     const SlimTensor part = narrow(out, 0, image, std::min(step, out.size(0) - image));
     p.window.input = select(op.input, 0, image).bytes();
     p.out = part.bytes();
-    p.count = static_cast<uint32_t>(part.numel() / lanes);
+    p.count = static_cast<uint32_t>(part.numel() / lanes / rows * p.row_groups.value);
     convolution_kernels().launch(operation, concat("depthwise_", vectors ? "vectors_" : "", out.dtype()),
                                  thread_each(p.count), p);
   }

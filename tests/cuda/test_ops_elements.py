@@ -135,9 +135,9 @@ def test_index_and_index_put(dtype):
 def test_whole_rows_move_at_every_alignment(dtype, columns, width):
     table, rows = (torch.arange(5 * width) % 97).to(dtype).view(5, width)[:, columns], torch.tensor([4, 0, -2])
     assert_equal(call("cuda_index_Tensor", table, [rows]), table[rows])
-    expected = table.index_put([rows], table[:3].flip(1))
-    call("index_put_out", table, table, [rows], 1, table[:3].flip(1), False)
-    assert torch.equal(table, expected)
+    out, source = torch.zeros(5, width, dtype=dtype)[:, columns], table[:3].flip(1)
+    call("index_put_out", out, table, [rows], 1, source, False)
+    assert_equal(out, table.index_put([rows], source))
 
 
 def test_masks_and_host_operands():
