@@ -9,11 +9,11 @@ from slimtensor._core import operators
 PAGE = Path(__file__).parents[1] / "docs/operators.md"
 TITLES: dict[tuple[str, ...], str] = {
     ("native", "native"): "Kernels for the CPU and for CUDA",
-    ("native", "host"): "A CPU kernel, which serves CUDA through copies",
+    ("native", "host"): "A CPU kernel, used for CUDA through copies",
     ("native", "no"): "Only the CPU",
     ("no", "native"): "Only CUDA",
-    ("python", "python"): "NumPy, which serves CUDA through copies",
-    ("no", "no"): "Shims with no kernel, which you can serve",
+    ("python", "python"): "NumPy, used for CUDA through copies",
+    ("no", "no"): "Shims with no kernel, which you can supply",
 }
 HEADING = f"### {TITLES['native', 'native']}"
 

@@ -1,1 +1,1 @@
-"""Unpacked folders, which C programs and load() both open. docs/c.md gives the format."""
+"""Unpacked folders, which C programs and load() both open. docs/internals/manifest.md gives the format."""

@@ -1,4 +1,4 @@
-"""The record that export() adds to a package. Later releases must read this; docs/exporting.md describes it."""
+"""The record that export() adds to a package. Later releases must read this; see docs/internals/manifest.md."""
 
 import contextlib
 import json
