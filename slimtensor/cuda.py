@@ -59,7 +59,7 @@ def _index(device: object) -> int:
 
 
 def device_count() -> int:
-    """0 where there is no driver or runtime; any other function here then says which is missing."""
+    """The number of GPUs. It is 0 with no driver or runtime; any other function here then says which is missing."""
     try:
         return int(result_of("int32_t", lib.slim_cuda_device_count))
     except DeviceError:
@@ -77,7 +77,7 @@ def current_device() -> int:
 
 
 def compute_capability(device: object = None) -> int:
-    """As 80 for sm_80."""
+    """A GPU's compute capability as one number, such as 80 for sm_80."""
     return int(result_of("int32_t", lib.slim_cuda_compute_capability, _index(device)))
 
 
@@ -87,7 +87,7 @@ def allow_tf32(allowed: bool) -> None:
 
 
 def allow_convolution_tf32(allowed: bool) -> None:
-    """The same for convolutions alone, which is what PyTorch allows by default."""
+    """Let only convolutions round float32 factors to TF32, as PyTorch does by default."""
     check(lib.slim_cuda_allow_convolution_tf32(bool(allowed)))
 
 

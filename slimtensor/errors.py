@@ -2,7 +2,7 @@
 
 
 class SlimTensorError(Exception):
-    """The base of them all."""
+    """The base class of slimtensor's exceptions."""
 
 
 class InputError(SlimTensorError, ValueError):

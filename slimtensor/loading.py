@@ -37,8 +37,8 @@ def load(
         weights: A mapping or .safetensors files, which replace the file's own weights or supply those that it lacks.
             A .pte takes its .ptd files so.
         instances: How many calls may run at once. Further callers wait.
-        bounds: A (least, most or None) in place of the recorded one, by a size's name or by (input, axis).
-        precision: How the weights of matrix products and convolutions are held: "bfloat16", "int8" or "int4".
+        bounds: A (minimum, maximum or None) to replace a dynamic size's own, by its name or by (input, axis).
+        precision: Quantize matrix products, convolutions and attention to "bfloat16", "int8" or "int4".
         cuda_graphs: Replay warm calls as CUDA graphs.
         keep_float: Patterns, as for fnmatch, of the weights that precision leaves alone; or "attention".
         own_state: Give the model state of its own, though its file shares that state with another model.

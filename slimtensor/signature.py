@@ -31,7 +31,7 @@ class InputSpec(NamedTuple):
 
 
 class OutputSpec(NamedTuple):
-    """Each is None where the file does not say."""
+    """One result of a model. A field is None where the file does not record it."""
 
     name: str | None
     dtype: DType | None

@@ -22,14 +22,23 @@ def public() -> Iterator[tuple[str, Any]]:
         yield from ((module, member) for member in members if not member.is_module)
 
 
+def section(member: Any) -> str:
+    members = list(member.members.values()) if member.is_class else []
+    attributes = [each for each in [member, *members] if each.is_attribute]
+    for each in attributes:
+        each.value = None  # the expression that sets it tells a reader nothing
+    text: str = griffe2md.render_object_docs(member, {**STYLE, "line_length": 120}, format_md=True)
+    if member.is_class and "NamedTuple" in map(str, member.bases):
+        fields = ", ".join(f"`{each.name}`" for each in attributes if "property" not in each.labels)
+        text = re.sub("Bases: .*", f"A named tuple of {fields}.", text, count=1)
+    return text
+
+
 def page() -> str:
-    text, last = (
-        "# Python API reference\n\n`python -m tools.reference --write` makes this page from the docstrings.\n",
-        "",
-    )
+    text, last = "# Python API reference\n\n", ""
+    text += "`python -m tools.reference --write` makes this page from the docstrings.\n"
     for module, member in public():
-        text += f"\n## {module}\n" * (module != last) + "\n"
-        text += griffe2md.render_object_docs(member, {**STYLE, "line_length": 120}, format_md=True)
+        text += f"\n## {module}\n" * (module != last) + "\n" + section(member)
         last = module
     return re.sub(r"\[([^][]*)\]\(#[^)]*\)", r"\1", text)  # its links to types lead nowhere
 

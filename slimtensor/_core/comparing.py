@@ -35,7 +35,7 @@ TOLERANCES = {
 
 
 class ErrorStats(NamedTuple):
-    """abs is |a - e|, and rel is abs / max(|a|, |e|, 1e-8). A NaN in either tensor makes all four NaN."""
+    """Absolute errors |a - e| and relative ones |a - e| / max(|a|, |e|, 1e-8). Any NaN makes all four NaN."""
 
     mean_abs: float = 0.0
     max_abs: float = 0.0

@@ -31,7 +31,7 @@ check(lib.slim_register_kernel(ffi.NULL, lib.run_kernel, ffi.NULL, ffi.NULL))
 
 
 def register_op(name: str, function: Callable[..., Any] | None, *, tensors: bool = False) -> None:
-    """Serve a custom operator ("mylib::op"), or a shim that slimtensor lacks, with a Python function.
+    """Implement a custom operator ("mylib::op"), or a shim that slimtensor lacks, with a Python function.
 
     Register it before loading a model that needs it. The function gets the operator's arguments with NumPy arrays
     for tensors, or with Tensors if tensors is set, and returns its results as any arrays. None removes it.

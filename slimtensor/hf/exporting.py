@@ -29,7 +29,7 @@ def export(
         task: What the model is for. By default it is found from the model's class.
         capacity: The most tokens of a conversation, and of an input to a model that has no limit of its own.
         device: Such as "cuda", for a model that is given by name or folder. By default it is the CPU.
-        dtype: Likewise: "float32", which is the default, "float16" or "bfloat16".
+        dtype: "float32" (the default), "float16" or "bfloat16", for a model that is given by name or folder.
         progress: Is called with the name of each long step.
         options: Those of slimtensor.export_all(), such as cpu and check.
     """

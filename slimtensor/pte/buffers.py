@@ -52,7 +52,7 @@ class FreeableBuffer:
 
     @property
     def address(self) -> int:
-        """Of its first byte."""
+        """The address of its first byte."""
         return self._contents()[1]
 
     @property
