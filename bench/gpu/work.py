@@ -10,8 +10,8 @@ from cudasim import control
 from ml_dtypes import bfloat16
 
 import slimtensor as st
-from bench.harness import progress
-from bench.report import Report, markdown, megabytes, number
+from bench.harness.report import Report, markdown, megabytes, number
+from bench.harness.timing import progress
 
 PROCESSORS = 108  # an A100's
 CACHE, FILLED, PROMPT = 2048, 205, 256

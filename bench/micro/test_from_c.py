@@ -4,13 +4,13 @@ import ctypes
 
 import pytest
 
-from bench.packages import compiled
-from bench.shims import LARGE, SMALL, shim_libraries
+from bench.harness.cache import shim_libraries
+from bench.micro.shims import LARGE, SMALL, open_loops
 
 
 @pytest.fixture(scope="module")
 def loops():
-    return ctypes.CDLL(str(compiled("shim_loops", "-ldl")))
+    return open_loops()
 
 
 @pytest.mark.parametrize("peer", shim_libraries())

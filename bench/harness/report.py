@@ -24,6 +24,10 @@ def megabytes(count: float) -> str:
     return f"{number(count / 1e6)} MB"
 
 
+def percent(share: float) -> str:
+    return f"{share:.{1 if share >= 0.01 else 2}%}" if share >= 5e-5 else "0%"
+
+
 def gain(ratio: float) -> str:
     """How many times better slimtensor is. A loss is bold."""
     return f"{number(ratio)}×" if ratio >= 1 else f"**{ratio:.2f}×**"
@@ -38,9 +42,10 @@ def markdown(header: Sequence[str], rows: Rows) -> str:
 
 @dataclass
 class Report:
-    blocks: dict[str, str] = field(default_factory=dict)  # by their names in the page
+    blocks: dict[str, str] = field(default_factory=dict)  # by their names in the pages
     targets: list[list[str]] = field(default_factory=list)
     missed: list[str] = field(default_factory=list)
+    headlines: list[list[str]] = field(default_factory=list)  # the README's rows
     bars: dict[str, dict[str, dict[str, float]]] = field(default_factory=dict)  # by measure, model and runtime
 
     def add(self, name: str, text: str) -> None:
@@ -57,12 +62,15 @@ class Report:
     def at_most(self, measure: str, bound: float, value: float, unit: str = "") -> None:
         self.target(measure, f"at most {bound:g}{unit}", f"{number(value)}{unit}", value <= bound)
 
+    def headline(self, measure: str, ours: str, peer: str, ratio: float) -> None:
+        """A runtime's name ends with its precision."""
+        self.headlines.append([measure, ours.split()[-1], peer, gain(ratio)])
+
     def write(self, page: Path) -> None:
         """Replaces what lies between `<!-- NAME -->` and the next `<!-- end -->`, for each block that was measured."""
+
+        def filled(match: re.Match[str]) -> str:
+            return f"{match[1]}{self.blocks[match[2]]}\n{match[3]}" if match[2] in self.blocks else match[0]
+
         block = re.compile(r"(<!-- (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-        page.write_text(
-            block.sub(
-                lambda m: f"{m[1]}{self.blocks[m[2]]}\n{m[3]}" if m[2] in self.blocks else m[0], page.read_text("utf-8")
-            ),
-            "utf-8",
-        )
+        page.write_text(block.sub(filled, page.read_text("utf-8")), "utf-8")

@@ -1,13 +1,12 @@
 """Reads what shim_timer.c records, and counts the arithmetic in it."""
 
 import ctypes
-import time
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from bench.peers import Run
+from bench.harness.worker import Run, burst
 
 KINDS = ["product", "convolution", "attention", "causal attention"]
 MOST_RECORDS, MOST_DIMS = 4096, 5
@@ -42,16 +41,16 @@ class Shape(NamedTuple):
 Trace = list[tuple[Shape, float]]  # the operators of one call, and their seconds
 
 
-def traced(timer_path: str, shims_path: str, run: Run, seconds: float) -> list[Trace]:
+def traced(run: Run, timer_path: str, shims_path: str, seconds: float) -> list[Trace]:
+    """For each call in a burst, its products, convolutions and attentions."""
     timer = ctypes.CDLL(timer_path)
     if timer.start_timing(ctypes.c_void_p(ctypes.CDLL(shims_path)._handle)):
         raise RuntimeError("cannot redirect the model's imports")
     count = ctypes.c_int64.in_dll(timer, "record_count")
     records = np.ctypeslib.as_array((ctypes.c_int64 * (2 + 3 * MOST_DIMS) * MOST_RECORDS).in_dll(timer, "records"))
-    run()
     calls: list[list[list[int]]] = []
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or not calls:
+
+    def record() -> None:
         count.value = 0
         run()
         if not 0 < count.value <= MOST_RECORDS:
@@ -61,4 +60,5 @@ def traced(timer_path: str, shims_path: str, run: Run, seconds: float) -> list[T
     def shape(kind: int, _: int, *sizes: int) -> Shape:
         return Shape(KINDS[kind], *(tuple(filter(None, sizes[i * MOST_DIMS :][:MOST_DIMS])) for i in range(3)))
 
-    return [[(shape(*record), record[1] / 1e9) for record in call] for call in calls]
+    counted = len(burst(record, seconds))
+    return [[(shape(*entry), entry[1] / 1e9) for entry in call] for call in calls[-counted:]]

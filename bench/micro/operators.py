@@ -1,20 +1,18 @@
 """Single operators outside the products, beside libtorch's shims on the same operands."""
 
 import sys
-import time
+from functools import partial
 from typing import Any
 
-from bench.harness import Options, turns
-from bench.packages import ROOT
-from bench.peers import LIBTORCH, OURS
-from bench.report import Report, duration, gain, markdown
+import torch
 
-TURN_SECONDS = 0.03
+from bench.harness.cache import ROOT
+from bench.harness.report import Report, duration, gain, markdown
+from bench.harness.timing import Options, least_times
 
 
 def cases() -> dict[str, tuple[Any, ...]]:
     """Each shim's name and arguments."""
-    import torch
 
     def lstm(steps: int, batch: int, size: int) -> tuple[Any, ...]:
         weights = (*torch.randn(2, 4 * size, size) / size, *torch.randn(2, 4 * size))
@@ -56,20 +54,17 @@ def cases() -> dict[str, tuple[Any, ...]]:
 
 def run(options: Options, report: Report) -> None:
     sys.path.insert(0, str(ROOT / "tests"))
-    import torch
     from support import shims
 
-    libraries, rows, gains = {OURS: shims.SLIM, LIBTORCH: shims.LIBTORCH}, [], []
+    libraries, rows, gains = {"slimtensor": shims.SLIM, "libtorch": shims.LIBTORCH}, [], []
     for label, (name, *arguments) in cases().items():
-        least = dict.fromkeys(libraries, float("inf"))
-        for peer in turns(libraries, options.rounds, name):
-            wrapped = [libraries[peer].wrap(a) if isinstance(a, torch.Tensor) else a for a in arguments]
-            end = time.perf_counter() + TURN_SECONDS
-            while (start := time.perf_counter()) < end:
-                with torch.no_grad():
-                    libraries[peer].invoke(name, *wrapped)
-                least[peer] = min(least[peer], time.perf_counter() - start)
-        gains.append(least[LIBTORCH] / least[OURS])
-        rows.append([label, *map(duration, least.values()), gain(gains[-1])])
+        runs = {
+            peer: partial(library.invoke, name, *(library.wrap(a) if torch.is_tensor(a) else a for a in arguments))
+            for peer, library in libraries.items()
+        }
+        with torch.no_grad():
+            ours, theirs = least_times(runs, options.rounds).values()
+        gains.append(theirs / ours)
+        rows.append([label, duration(ours), duration(theirs), gain(gains[-1])])
     report.add("operators", markdown(["Operator", *libraries, "Gain"], rows))
     report.at_least("Other operators beside libtorch, the least", 1, min(gains))

@@ -1,12 +1,12 @@
-"""The README's chart: for each model, a bar for each runtime, scaled to the longest of the three."""
+"""The README's chart: for each model, a bar for each runtime, scaled to the longer of the two."""
 
 from collections.abc import Callable, Iterator, Mapping
 
-from bench.peers import LIBTORCH, ONNXRUNTIME, OURS
-from bench.report import duration, megabytes
+from bench.harness.report import duration, megabytes
+from bench.models.catalog import LIBTORCH, STOCK
 
-COLORS = {OURS: "#0969da", LIBTORCH: "#e8743b", ONNXRUNTIME: "#8c959f"}
-WIDTH, LABEL, LONGEST, BAR, GROUP = 800, 160, 230, 13, 50
+COLORS = {STOCK: "#0969da", LIBTORCH: "#e8743b"}
+WIDTH, LABEL, LONGEST, BAR, GROUP = 800, 160, 230, 13, 37
 Bars = Mapping[str, Mapping[str, float]]
 
 
@@ -23,7 +23,7 @@ def panel(x: int, top: int, title: str, bars: Bars, show: Callable[[float], str]
     for row, (model, values) in enumerate(bars.items()):
         y = top + 10 + row * GROUP
         if x == LABEL:
-            yield text(x - 10, y + 2 * BAR - 3, model, ' text-anchor="end" font-size="12"')
+            yield text(x - 10, y + BAR + 3, model, ' text-anchor="end" font-size="12"')
         for index, (peer, value) in enumerate(values.items()):
             length = LONGEST * value / max(values.values())
             yield box(x, y + index * BAR, length, COLORS[peer])
@@ -32,7 +32,7 @@ def panel(x: int, top: int, title: str, bars: Bars, show: Callable[[float], str]
 
 def draw(bars: Mapping[str, Bars], machine: str) -> str:
     right, bottom = (WIDTH + LABEL) // 2, 45 + len(bars["time"]) * GROUP
-    height = bottom + GROUP + 20
+    height = bottom + GROUP + 30
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}"'
         ' font-family="sans-serif" font-size="11" fill="#1f2328">',
@@ -42,6 +42,6 @@ def draw(bars: Mapping[str, Bars], machine: str) -> str:
         *panel(LABEL, bottom, "Process start to first result", bars["startup"], duration),
     ]
     for index, (peer, color) in enumerate(COLORS.items()):
-        parts += box(right + index * 95, bottom + 4, BAR, color), text(right + index * 95 + 18, bottom + 14, peer)
-    parts += text(right, bottom + 33, "Shorter is better."), text(right, bottom + 47, machine)
+        parts += box(right + index * 165, bottom + 4, BAR, color), text(right + index * 165 + 18, bottom + 14, peer)
+    parts += text(right, bottom + 33, "Stock packages. Shorter is better."), text(10, height - 8, machine)
     return "\n".join([*parts, "</svg>\n"])

@@ -1,0 +1,1 @@
+"""Whole jobs on models from transformers: embedding, translating, transcribing and chatting."""

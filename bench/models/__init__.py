@@ -1,0 +1,1 @@
+"""Single calls of whole models, beside libtorch and the graph engines."""
