@@ -1,60 +1,74 @@
-"""The manual's Python samples run, and its links lead somewhere."""
+"""The manual's samples run, and its links lead somewhere. test_examples.py runs those for the shell, C and C++."""
 
-import importlib.util
 import re
-import shutil
-from functools import partial
-from pathlib import Path
+import shlex
 
 import pytest
-from support.cases import basic, cuda, pte
+from support.cases import ROOT
 from support.gpu import DEVICES
 from support.helpers import run_python
+from support.manual import FENCE, PAGES, commands, name_of, provide_files, samples
 
+from slimtensor._cli.parser import make_parser
 from tools import reference
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+@pytest.mark.parametrize("page", [page for page in PAGES if samples(page, "python")], ids=name_of)
+def test_the_python_samples_of_a_page_run_in_order(page, tmp_path):
+    code = "\n".join(samples(page, "python"))
+    if re.search("cuda|cupy", code) and not DEVICES:
+        pytest.skip("needs a GPU or the simulator")
+    provide_files(code, tmp_path)
+    (tmp_path / "sample.py").write_text(code)
+    first = f"import os, runpy; os.chdir({str(tmp_path)!r})"
+    if "import cupy" in code:  # torch cannot be imported once the simulator's CUDA runtime is loaded
+        first += "; import torch" * ("import torch" in code) + "; import support.real_cupy"
+    assert run_python("runpy.run_path('sample.py'); print('done')", first=first).endswith("done")
 
 
-def samples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_every_sample_is_in_a_language_that_is_tested(page):
+    assert {language for language, _ in FENCE.findall(page.read_text())} <= {
+        "python",
+        "sh",
+        "c",
+        "cpp",
+        "cmake",
+        "text",
+    }
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if samples(page) and page.stem != "reference"], ids=lambda page: page.name
-)
-def test_the_samples_of_a_page_run_in_order(page, tmp_path):
-    code = "\n".join(samples(page))
-    if "cuda" in code and len(DEVICES) < 2:
-        pytest.skip("needs the simulator")
-    for name, path in files().items():
-        if f'"{name}"' in code:
-            shutil.copy(path(), tmp_path / name)
-    if '"torchvision/' in code:
-        (tmp_path / "torchvision").symlink_to(Path(importlib.util.find_spec("torchvision").origin).parent)
-    first = f"import os; os.chdir({str(tmp_path)!r})" + "; import support.real_cupy" * ("import cupy" in code)
-    assert run_python(f"{code}\nprint('done')", first=first).endswith("done")
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_commands_that_are_not_run_name_what_exists(page):
+    makefiles = (ROOT / "Makefile").read_text() + (ROOT / "tools/shipping.mk").read_text()
+    for line in [*commands(page, run=False), *re.findall(r"`(make [^`]+)`", page.read_text())]:
+        program, *words = (word for word in shlex.split(line, comments=True) if not re.match(r"[A-Z_]+=", word))
+        if program == "make":
+            assert all(re.search(rf"^{target}:", makefiles, re.MULTILINE) for target in words), line
+        elif program == "pip":
+            extras = re.findall(r"\[(\w+)\]", line)
+            assert all(f"\n{extra} = [" in (ROOT / "pyproject.toml").read_text() for extra in extras), line
+        elif program == "slimtensor":
+            make_parser().parse_args(words)
+        elif program == "python":
+            path = ROOT / (words[2] if words[1] == "pytest" else words[1].replace(".", "/"))
+            assert path.exists() or path.with_suffix(".py").exists(), line
+        else:
+            assert line.startswith("sudo apt install "), f"no test knows this command: {line}"
 
 
-def files():
-    """What the samples load, by the name that they use."""
-    found = {"mlp.pt2": lambda: basic.mlp.path, "cuda_mlp.pt2": lambda: cuda.mlp.path}
-    for suffix in ("pte", "ptd", "bpte"):
-        found[f"model.{suffix}"] = partial(pte.sample, f"aoti.{suffix}")
-        found[f"cuda.{suffix}"] = partial(pte.sample, f"cuda.{suffix}")
-    return found
+def leads_somewhere(path, anchor):
+    if not path.exists() or not anchor:
+        return path.exists()
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", path.read_text()), re.MULTILINE)
+    return anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links(page):
-    prose = re.sub(r"`[^`\n]+`", "code", page.read_text())
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", prose):
-        path = page.parent / target if target else page
-        assert path.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+    prose = re.sub(r"`[^`\n]+`", "code", FENCE.sub("", page.read_text()))
+    links = re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", prose)
+    assert [link for link in links if not leads_somewhere(page.parent / (link[0] or page.name), link[1])] == []
 
 
 def test_the_reference_is_current_and_every_public_name_has_a_docstring():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import manual
 from support.cases import assert_close, basic, chat, cuda, loader, packaging, recorded
 from support.cases.pte import sample
 from support.gpu import needs_cuda
@@ -164,15 +165,23 @@ def test_dask_workers(installed_bin, installed, tmp_path):
     assert_close(np.load(tmp_path / "out.npy"), basic.mlp().eager(batches))
 
 
-@pytest.mark.parametrize("page", ["c.md", "cli.md"])
-def test_the_commands_of_the_docs(page, installed_bin, tmp_path):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL))
-    x = np.eye(1, 128, dtype=np.float32).reshape(8, 16)
-    np.save(tmp_path / "x.npy", x)
-    shutil.copy(basic.mlp.path, tmp_path / "net.pt2")
-    for language in "c", "cpp":
-        (tmp_path / f"main.{language}").write_text(blocks.get(language, ""))
-    env = {**os.environ, "PATH": f"{installed_bin}{os.pathsep}{os.environ['PATH']}"}
-    printed = run("sh", "-ec", blocks["sh"], cwd=tmp_path, env=env)
-    found = np.float32(printed.split()[-2:]) if "c" in blocks else np.load(tmp_path / "out.npz")["output_0"][0, :1]
-    assert found == pytest.approx([basic.mlp().eager(x)[0, 0]] * len(found), abs=1e-5)
+@pytest.mark.parametrize("page", [page for page in manual.PAGES if manual.commands(page, run=True)], ids=manual.name_of)
+def test_the_commands_of_a_page_run_in_order(page, installed_bin, tmp_path):
+    script = "\n".join(manual.commands(page, run=True))
+    manual.provide_files(script, tmp_path)
+    for language, name in ("c", "main.c"), ("cpp", "main.cpp"), ("cmake", "CMakeLists.txt"):
+        (tmp_path / name).write_text("".join(manual.samples(ROOT / "docs/c.md", language)))
+    path = os.pathsep.join([str(installed_bin), str(Path(sys.executable).parent), os.environ["PATH"]])
+    # A failure to the left of && would not stop the shell.
+    printed = run("sh", "-ec", script.replace(" && ", "\n"), cwd=tmp_path, env={**os.environ, "PATH": path})
+    found = [float(line) for line in printed.splitlines() if re.fullmatch(r"-?[\d.]+", line)]
+    assert len(found) == len(re.findall(r"&& \S*/main", script))
+    found += [np.load(path)["output_0"][0, 0] for path in tmp_path.glob("out.npz")]
+    assert found == pytest.approx([basic.mlp().eager(manual.X)[0, 0]] * len(found), abs=1e-5)
+
+
+@pytest.mark.parametrize(("language", "compiler", "suffix"), [("c", "cc", "c"), ("cpp", "c++", "c++")])
+def test_the_manuals_fragments_of_c_compile(language, compiler, suffix):
+    fragments = [code for page in manual.PAGES for code in manual.samples(page, language) if "int main(" not in code]
+    for code in fragments:
+        run(compiler, "-x", suffix, "-fsyntax-only", "-Wall", "-Werror", f"-I{st.include_dir()}", "-", input=code)
