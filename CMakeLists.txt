@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS pyproject.toml)
 file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(slimtensor VERSION ${version} LANGUAGES C CXX)

@@ -37,7 +37,7 @@ def decoder_programs(model: Any, capacity: int) -> Programs:
     decoder, reference, causes = Decoder(model, capacity), None, list[str]()
     for make in decoder.over_pages():
         try:
-            programs, facts = made = make()
+            programs, facts, _ = made = make()
             reference = reference or Reference(model, facts["capacity"], beyond_window=False)
             uncompiled: Any = {name: Uncompiled(each, facts) for name, each in programs.items()}
             reference.require_same(engine_for(uncompiled))

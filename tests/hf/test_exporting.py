@@ -53,7 +53,7 @@ def test_an_architecture_runs_over_pages_and_is_left_as_it_was(kind):
     with torch.no_grad():
         reference = Reference(model, 64, beyond_window=True)
         before = state_of(model)
-        programs, facts = _writing.decoder_programs(model, 64)
+        programs, facts, _ = _writing.decoder_programs(model, 64)
         assert "page_size" in facts
         reference.require_same(engine_for({name: Uncompiled(each, facts) for name, each in programs.items()}))
     assert state_of(model) == before
@@ -61,7 +61,7 @@ def test_an_architecture_runs_over_pages_and_is_left_as_it_was(kind):
 
 def test_a_comparison_finds_another_model():
     with torch.no_grad():
-        programs, facts = _writing.decoder_programs(chat.small("mistral", sliding_window=9), 64)
+        programs, facts, _ = _writing.decoder_programs(chat.small("mistral", sliding_window=9), 64)
         reference = Reference(chat.small("mistral", sliding_window=8), 64, beyond_window=True)
         with pytest.raises(st.RunError, match="after 21 tokens"):
             reference.require_same(engine_for({"model": Uncompiled(programs["model"], facts)}))
