@@ -28,7 +28,7 @@ GPUS ?= 80
 PY := $(VENV)/bin/python
 NATIVE = $(shell find shims binding cuda tests bench examples -regex '.*\.\(h\|hpp\|c\|cpp\|cu\|cuh\)' 2>/dev/null)
 # clang-tidy reads what has changed since this commit, which is the last release.
-SINCE ?= f4979ac
+SINCE ?= abcf5a3
 FILES ?= $(shell $(PY) -m tools.changed_sources $(SINCE) $(filter shims/%.cpp cuda/%.cpp binding/%.c,$(NATIVE)))
 PYTEST = -q -n $(JOBS) --dist worksteal
 CMAKE = cmake $(if $(shell PATH="$(PATH)" command -v ninja),-G Ninja) --log-level=WARNING
