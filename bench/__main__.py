@@ -53,7 +53,7 @@ def parse() -> argparse.Namespace:
         help="those whose names have such a part, as int8 or openvino",
     )
     parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)), metavar="N")
-    parser.add_argument("--rounds", type=positive, default=6, metavar="N", help="turns that each runtime gets")
+    parser.add_argument("--rounds", type=positive, default=10, metavar="N", help="turns of a runtime; jobs get half")
     return parser.parse_args()
 
 

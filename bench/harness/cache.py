@@ -47,6 +47,7 @@ def python_environment() -> dict[str, str]:
         "OPENBLAS_NUM_THREADS": "1",  # or NumPy's idle threads spin
         "CI": "true",  # or OpenVINO's tools and NNCF send usage statistics
         "NNCF_CI": "1",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     }
 
 

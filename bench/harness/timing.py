@@ -16,7 +16,7 @@ from tqdm import tqdm
 from bench.harness.cache import ROOT, python_environment
 from bench.harness.worker import Loader, Run, burst
 
-BURST_SECONDS = 0.25
+BURST_SECONDS = 0.1  # short, since a shared machine's speed changes within seconds
 PAUSE_SECONDS = 0.05
 T = TypeVar("T")
 
@@ -34,6 +34,11 @@ class Options(NamedTuple):
     rounds: int
     models: list[str]  # all, if empty
     runtimes: list[str]  # parts of their names; all, if empty
+
+    @property
+    def half_rounds(self) -> int:
+        """For turns that take a second or more."""
+        return (self.rounds + 1) // 2
 
     def wants(self, model: str) -> bool:
         return not self.models or model in self.models
@@ -96,22 +101,23 @@ def turns(players: Iterable[T], rounds: int) -> Iterator[T]:
         yield player
 
 
-def time_calls(workers: Mapping[str, Worker], rounds: int) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {name: [] for name in workers}
+def bursts(workers: Mapping[str, Worker], rounds: int) -> dict[str, list[list[float]]]:
+    found: dict[str, list[list[float]]] = {name: [] for name in workers}
     for name in turns(workers, rounds):
-        times[name] += workers[name].burst(BURST_SECONDS)
-    return times
+        found[name].append(workers[name].burst(BURST_SECONDS))
+    return found
 
 
 def median_times(workers: Mapping[str, Worker], rounds: int) -> dict[str, float]:
-    return {name: median(times) for name, times in time_calls(workers, rounds).items()}
+    """Each round counts the same, though a fast one has more calls."""
+    return {name: median(map(median, each)) for name, each in bursts(workers, rounds).items()}
 
 
 def least_times(runs: Mapping[str, Run], rounds: int) -> dict[str, float]:
     """For single operators, which are called in this process."""
     least = dict.fromkeys(runs, float("inf"))
     for name in turns(runs, rounds):
-        least[name] = min(least[name], *burst(runs[name], BURST_SECONDS / 8))
+        least[name] = min(least[name], *burst(runs[name], BURST_SECONDS / 5))
     return least
 
 

@@ -1,12 +1,10 @@
-"""The jobs' models and their files, and the table that each job gets."""
+"""The jobs' models and their files."""
 
 import pickle
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from bench.harness.cache import cached
-from bench.harness.report import duration, gain, markdown, percent
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,28 +36,3 @@ def gguf_file(kind: str) -> Path:
 def precision_of(name: str) -> str | None:
     """For slimtensor.load(), from a runtime's name."""
     return None if name.endswith("float32") else name.split()[-1]
-
-
-def gains_of(seconds: Mapping[str, float], rivals: Mapping[str, str]) -> dict[str, float]:
-    """By peer. rivals has, for each peer, the one of ours that it is compared with."""
-    return {peer: seconds[peer] / seconds[ours] for peer, ours in rivals.items() if {peer, ours} <= set(seconds)}
-
-
-def job_table(
-    seconds: Mapping[str, float],
-    errors: Mapping[str, float],
-    gains: Mapping[str, float],
-    measure: str,
-    **more: Mapping[str, str],
-) -> str:
-    rows = [
-        [
-            name,
-            *(cells[name] for cells in more.values()),
-            duration(time),
-            percent(errors[name]),
-            gain(gains[name]) if name in gains else "",
-        ]
-        for name, time in seconds.items()
-    ]
-    return markdown(["Runtime", *more, "Time", measure, "slimtensor's gain"], rows)

@@ -27,7 +27,7 @@ def tokens(model: str, texts: list[str], **options: object) -> Any:
 def embedding_samples(target: Path) -> None:
     """The texts, cut at 256 tokens as sentence-transformers cuts them, and eager PyTorch's vectors."""
     texts = tokens(MINILM, corpus.paragraphs(calibrating=False), truncation=True, max_length=256)
-    target.write_bytes(pickle.dumps((texts, runtimes.torch_embedding(transformers, MINILM, "float32")((texts, 8))())))
+    target.write_bytes(pickle.dumps((texts, runtimes.torch_embedding(transformers, MINILM, "float32")(texts)())))
 
 
 def translation_samples(target: Path) -> None:
@@ -67,9 +67,9 @@ def export(target: Path, model: str) -> None:
     hf.export(model, target, capacity=runtimes.CAPACITY)
 
 
-def nncf_embedder(target: Path, onnx_file: str) -> None:
+def nncf_embedder(target: Path, exact: str) -> None:
     texts = sorted(tokens(MINILM, corpus.paragraphs(calibrating=True), truncation=True, max_length=256), key=len)
-    quantize_openvino(target, onnx_file, [runtimes.padded(texts[at : at + 4]) for at in range(0, len(texts), 4)])
+    quantize_openvino(target, exact, [runtimes.padded(texts[at : at + 4]) for at in range(0, len(texts), 4)])
 
 
 def fused_embedder(target: Path) -> None:

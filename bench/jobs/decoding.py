@@ -8,6 +8,7 @@ from bench.harness.report import Report, duration, gain, markdown, megabytes
 from bench.harness.timing import Options, Runtime, Worker, median_times, started
 from bench.harness.worker import Array
 from bench.jobs import catalog, runtimes
+from bench.jobs.race import gains_of
 from bench.models.catalog import BFLOAT16, FLOAT32, INT8
 
 INT4 = "slimtensor int4"
@@ -51,8 +52,8 @@ def run(options: Options, report: Report) -> None:
         for step, (past, count) in STEPS.items():
             for worker in workers.values():
                 worker.ask("call", [(tokens[:past], 0)] * bool(past) + [(tokens[past : past + count], past)])
-            seconds = median_times(workers, options.rounds)
-            gains = catalog.gains_of(seconds, RIVALS)
+            seconds = median_times(workers, options.half_rounds)
+            gains = gains_of(seconds, RIVALS)
             for name, row in cells.items():
                 row.append(duration(seconds[name]) + (f" ({gain(gains[name])})" if name in gains else ""))
             for peer, ratio in gains.items():

@@ -12,6 +12,7 @@ import numpy as np
 from bench.harness.worker import Array, Bind, Run, threads
 from bench.models.runtimes import onnxruntime, openvino_options
 
+BATCH = 8  # texts to embed at once; on two cores most peers are slower with 2 or 32
 TOKENS = 64  # of a conversation's reply, and at most of a translation
 CAPACITY = 2048  # of the chat model
 CHAT: dict[str, Any] = {"max_new_tokens": TOKENS, "eos_token_id": None}
@@ -28,14 +29,14 @@ def padded(texts: list[list[int]]) -> tuple[Array, Array]:
 
 
 def _embedding(embed: Callable[[Batches], list[Array]]) -> Bind:
-    """For some texts and a batch size. Texts of like length go together, so that there is little padding."""
+    """Texts of like length go together, so that there is little padding."""
 
-    def run(texts: list[list[int]], size: int) -> Array:
+    def run(texts: list[list[int]]) -> Array:
         order = np.argsort([-len(text) for text in texts], kind="stable")
-        batches = (padded([texts[index] for index in order[at : at + size]]) for at in range(0, len(texts), size))
+        batches = (padded([texts[index] for index in order[at : at + BATCH]]) for at in range(0, len(texts), BATCH))
         return np.asarray(np.concatenate(embed(batches))[np.argsort(order)])
 
-    return lambda inputs: functools.partial(run, *inputs)
+    return lambda texts: functools.partial(run, texts)
 
 
 def _pooled(hidden: Array, mask: Array) -> Array:

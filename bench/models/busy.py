@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from statistics import mean
 
 from bench.harness.report import Report, markdown
-from bench.harness.timing import Options, started, time_calls
+from bench.harness.timing import Options, Worker, bursts, started
 from bench.models import catalog
 
 # A spin count makes slimtensor use libgomp, and 300000 is that library's own default.
@@ -30,18 +30,19 @@ def every_core_busy() -> Iterator[None]:
         yield
 
 
+def mean_times(workers: dict[str, Worker], rounds: int) -> list[float]:
+    """A median would hide the calls that stall."""
+    return [mean(map(mean, each)) for each in bursts(workers, 2 * rounds).values()]
+
+
 def run(options: Options, report: Report) -> None:
-    """Means, as a median would hide the calls that stall. They are relative, as another table has the first one."""
+    """The times are relative, as another table has the first one."""
     ours = catalog.runtimes_of("minilm")[catalog.STOCK]
     ways = {way: ours._replace(variables=variables) for way, variables in WAYS.items()}
     with started(ways, catalog.samples("minilm")[0][0]) as workers:
-        idle = time_calls(workers, 2 * options.rounds)
+        times = {"Idle": mean_times(workers, options.rounds)}
         with every_core_busy():
-            busy = time_calls(workers, 2 * options.rounds)
-    unit = mean(idle["slimtensor"])
-    rows = [
-        [machine, *(f"{mean(times[way]) / unit:.2f}" for way in WAYS)]
-        for machine, times in [("Idle", idle), ("Busy", busy)]
-    ]
+            times["Busy"] = mean_times(workers, options.rounds)
+    rows = [[machine, *(f"{time / times['Idle'][0]:.2f}" for time in each)] for machine, each in times.items()]
     caption = f"MiniLM, in multiples of the first cell's time, on {report.blocks['processor']}:"
     report.add("busy", f"{caption}\n\n{markdown(['Machine', *WAYS], rows)}")

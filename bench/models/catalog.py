@@ -43,6 +43,10 @@ def onnx_file(model: str) -> Path:
     return made(model, "onnx", "onnx")
 
 
+def openvino_file(model: str) -> Path:
+    return made(model, "openvino.xml", "openvino_model")
+
+
 def samples(model: str) -> tuple[list[list[Array]], list[Array]]:
     """Several calls' inputs, of which the first is timed, and eager PyTorch's first result for each."""
     found: Any = pickle.loads(made(model, "samples.pickle", "samples").read_bytes())

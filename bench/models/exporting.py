@@ -64,21 +64,28 @@ def onnx(target: Path, model: str) -> None:
     torch.onnx.export(traced(case_of(model)), f=str(target), external_data=False, verbose=False)
 
 
-def quantize_openvino(target: Path, onnx_file: str, calls: Sequence[Sequence[Array]]) -> None:
-    """With NNCF's defaults, and for a transformer its setting for those. The weights go into a second file."""
+def openvino_model(target: Path, model: str) -> None:
+    """By its own converter, whose transformers are a few percent faster than those that it reads from ONNX."""
+    import openvino
+
+    openvino.save_model(openvino.convert_model(traced(case_of(model))), target, compress_to_fp16=False)
+
+
+def quantize_openvino(target: Path, exact: str, calls: Sequence[Sequence[Array]]) -> None:
+    """With NNCF's defaults, and for a transformer its setting for those."""
     import nncf
     import openvino
 
-    model = openvino.Core().read_model(onnx_file)
-    kind = nncf.ModelType.TRANSFORMER if any(node.get_type_name() == "Softmax" for node in model.get_ops()) else None
-    data = nncf.Dataset([{port.any_name: x for port, x in zip(model.inputs, inputs, strict=True)} for inputs in calls])
-    quantized = nncf.quantize(model, data, model_type=kind, subset_size=len(calls))
+    model = openvino.Core().read_model(exact)
+    attends = any(node.get_type_name() in ("Softmax", "ScaledDotProductAttention") for node in model.get_ops())
+    kind = nncf.ModelType.TRANSFORMER if attends else None
+    quantized = nncf.quantize(model, nncf.Dataset(calls), model_type=kind, subset_size=len(calls))
     openvino.save_model(quantized, target, compress_to_fp16=False)
 
 
-def nncf_model(target: Path, model: str, onnx_file: str) -> None:
+def nncf_model(target: Path, model: str, exact: str) -> None:
     calls = case_of(model).samples(CALIBRATING, calibrating=True)
-    quantize_openvino(target, onnx_file, [[tensor.numpy() for tensor in inputs] for inputs in calls])
+    quantize_openvino(target, exact, [[tensor.numpy() for tensor in inputs] for inputs in calls])
 
 
 def pte(target: Path) -> None:

@@ -39,7 +39,7 @@ def run(options: Options, report: Report) -> None:
         samples: dict[tuple[str, Shape], list[float]] = defaultdict(list)
         both = {name: catalog.runtimes_of(model)[name] for name in libraries}
         with started(both, catalog.samples(model)[0][0]) as workers:
-            for peer in turns(workers, options.rounds):
+            for peer in turns(workers, options.half_rounds):
                 traces: list[Trace] = workers[peer].ask("apply", traced, timer, str(libraries[peer]), BURST_SECONDS)
                 for shape, seconds in (entry for trace in traces for entry in trace):
                     samples[peer, shape].append(seconds)

@@ -33,7 +33,7 @@ def run(options: Options, report: Report) -> None:
     found: dict[str, dict[str, float]] = {}
     for group in names[:-1], names[-1:]:  # a result at int8 is not compared
         chosen = options.chosen({name: every[name] for name in group})
-        found |= measure(chosen, catalog.samples("minilm")[0][0], options.rounds)
+        found |= measure(chosen, catalog.samples("minilm")[0][0], options.half_rounds)
     phases = ["Python and NumPy", "Import", "Load", "First call", "Total"]
     rows = [[name, *(duration(figures[phase]) for phase in phases), ""] for name, figures in found.items()]
     if STOCK in found:
