@@ -39,12 +39,12 @@ def made(model: str, suffix: str, maker: str, *more: Path) -> Path:
     return cached(f"{model}.{suffix}", f"{EXPORTING}:{maker}", model, *more)
 
 
-def onnx_file(model: str) -> Path:
-    return made(model, "onnx", "onnx")
-
-
 def openvino_file(model: str) -> Path:
     return made(model, "openvino.xml", "openvino_model")
+
+
+def nncf_file(model: str) -> Path:
+    return made(model, "openvino-int8.xml", "nncf_model", openvino_file(model))
 
 
 def samples(model: str) -> tuple[list[list[Array]], list[Array]]:
@@ -56,15 +56,16 @@ def samples(model: str) -> tuple[list[list[Array]], list[Array]]:
 def runtimes_of(model: str) -> dict[str, Runtime]:
     found: dict[str, Runtime] = {}
     if model in TITLES:
-        package, onnx = partial(made, model, "pt2", "package"), partial(onnx_file, model)
+        package, onnx = partial(made, model, "pt2", "package"), partial(made, model, "onnx", "onnx")
+        converted = partial(openvino_file, model)
         found |= {
             FLOAT32: Runtime("slimtensor", runtimes.slimtensor, package),
             ONNXRUNTIME: Runtime("onnxruntime", runtimes.onnxruntime, onnx),
-            OPENVINO: Runtime("openvino", partial(runtimes.openvino, exact=True), onnx),
+            OPENVINO: Runtime("openvino", partial(runtimes.openvino, exact=True), converted),
             BFLOAT16: Runtime("slimtensor", partial(runtimes.slimtensor, precision="bfloat16"), package),
-            OPENVINO_DEFAULT: Runtime("openvino", runtimes.openvino, onnx),
+            OPENVINO_DEFAULT: Runtime("openvino", runtimes.openvino, converted),
             INT8: Runtime("slimtensor", partial(runtimes.slimtensor, precision="int8"), package),
-            NNCF: Runtime("openvino", runtimes.openvino, lambda: made(model, "nncf.xml", "nncf_model", onnx())),
+            NNCF: Runtime("openvino", runtimes.openvino, partial(nncf_file, model)),
         }
     for kind, models, ours, theirs in [
         ("stock", [*STOCK_MODELS, OVERHEAD_MODEL], STOCK, LIBTORCH),

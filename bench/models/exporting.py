@@ -65,7 +65,7 @@ def onnx(target: Path, model: str) -> None:
 
 
 def openvino_model(target: Path, model: str) -> None:
-    """By its own converter, whose transformers are a few percent faster than those that it reads from ONNX."""
+    """By its own converter, whose models are up to a fifth faster than those that it reads from ONNX."""
     import openvino
 
     openvino.save_model(openvino.convert_model(traced(case_of(model))), target, compress_to_fp16=False)
