@@ -142,8 +142,9 @@ kernel-table: wheel
 gpu-work: build cudasim
 	LD_LIBRARY_PATH=$(CURDIR)/build/cudasim PYTHONPATH=tests $(PY) -m bench.gpu.work docs/internals/cuda-work.md
 
-bench: build wheel
-	@$(PY) -m pip install --quiet -r requirements-bench.txt
+bench: build wheel  # of llama.cpp only the library is compiled; BENCH gives options, as in BENCH=--help
+	@CMAKE_ARGS='-DLLAVA_BUILD=OFF -DLLAMA_BUILD_COMMON=OFF -DLLAMA_BUILD_TOOLS=OFF' CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	  $(PY) -m pip install --quiet -r requirements-bench.txt
 	$(PY) -m bench $(BENCH)
 
 # MICRO gives options to pytest, such as --benchmark-autosave and --benchmark-compare.

@@ -32,10 +32,9 @@ class Contest(NamedTuple):
 
 
 def contests() -> dict[str, Contest]:
-    ten, flags = list(catalog.TITLES), cpu_info("flags")
-    # Without the dot product, OpenVINO's default is float32. Without VNNI, libtorch gains by letting its sums saturate.
-    bfloat16_targets = (1.1, 0.85) if "avx512_bf16" in flags else (None, None)
-    pt2e_target = 1 if "vnni" in flags else None
+    ten = list(catalog.TITLES)
+    bfloat16_targets = (1.1, 0.85) if catalog.HAS_BFLOAT16 else (None, None)
+    pt2e_target = 1 if "vnni" in cpu_info("flags") else None  # without it, libtorch gains by letting its sums saturate
     return {
         "float32": Contest(FLOAT32, [ONNXRUNTIME, OPENVINO], ten, 1.15, 1),
         "bfloat16": Contest(catalog.BFLOAT16, [catalog.OPENVINO_DEFAULT], ten, *bfloat16_targets),
@@ -85,7 +84,7 @@ def report_contest(block: str, contest: Contest, found: dict[str, dict[str, Figu
             report.at_least(f"{label}, the least", contest.least, min(gains.values()))
         if len(models) > 1:
             kind = "stock packages" if contest.ours == STOCK else "models from `export()`"
-            report.headline(f"One call, mean of {len(models)} {kind}", contest.ours, peer, mean)
+            report.headline(f"One call, geometric mean of {len(models)} {kind}", contest.ours, peer, mean)
 
 
 def report_memory(found: dict[str, dict[str, Figures]], report: Report) -> None:

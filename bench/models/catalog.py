@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.harness.cache import cached
+from bench.harness.cache import cached, cpu_info
 from bench.harness.timing import Runtime
 from bench.harness.worker import Array
 from bench.models import runtimes
@@ -29,7 +29,8 @@ OVERHEAD_MODEL = "mlp"  # only as a stock package
 
 FLOAT32, BFLOAT16, INT8 = "slimtensor float32", "slimtensor bfloat16", "slimtensor int8"
 ONNXRUNTIME, OPENVINO = "onnxruntime float32", "OpenVINO float32"
-OPENVINO_DEFAULT, NNCF = "OpenVINO default", "OpenVINO NNCF int8"
+HAS_BFLOAT16 = "avx512_bf16" in cpu_info("flags")  # the dot product, which decides OpenVINO's default
+OPENVINO_DEFAULT, NNCF = f"OpenVINO default {'bfloat16' if HAS_BFLOAT16 else 'float32'}", "OpenVINO NNCF int8"
 STOCK, LIBTORCH = "slimtensor stock float32", "libtorch float32"
 PT2E, LIBTORCH_PT2E = "slimtensor PT2E", "libtorch PT2E"
 EXPORTING = "bench.models.exporting"

@@ -14,7 +14,9 @@ from bench.models import catalog, runtimes
 from bench.models.catalog import LIBTORCH, STOCK
 
 
-def measure(candidates: Mapping[str, Runtime], inputs: Any, rounds: int) -> dict[str, dict[str, float]]:
+def measure(
+    candidates: Mapping[str, Runtime], inputs: Any, rounds: int, tolerance: float
+) -> dict[str, dict[str, float]]:
     """Each one's medians by phase, and its peak memory. One more round goes first, to fill the caches."""
     samples: dict[str, list[dict[str, float]]] = {name: [] for name in candidates}
     results = []
@@ -22,7 +24,7 @@ def measure(candidates: Mapping[str, Runtime], inputs: Any, rounds: int) -> dict
         with Worker(candidates[name], inputs) as worker:
             samples[name].append(worker.phases | {"Peak memory": worker.ask("memory")[0]})
             results.append(worker.result[0])
-        if not relative_error(results[-1], results[0]) < 1e-4:
+        if not relative_error(results[-1], results[0]) <= tolerance:
             sys.exit(f"{name} gives another result than the first runtime")
     return {name: {key: median(each[key] for each in runs[1:]) for key in runs[0]} for name, runs in samples.items()}
 
@@ -30,10 +32,8 @@ def measure(candidates: Mapping[str, Runtime], inputs: Any, rounds: int) -> dict
 def run(options: Options, report: Report) -> None:
     every = catalog.runtimes_of("minilm")
     names = [STOCK, LIBTORCH, catalog.ONNXRUNTIME, catalog.OPENVINO, catalog.INT8]
-    found: dict[str, dict[str, float]] = {}
-    for group in names[:-1], names[-1:]:  # a result at int8 is not compared
-        chosen = options.chosen({name: every[name] for name in group})
-        found |= measure(chosen, catalog.samples("minilm")[0][0], options.half_rounds)
+    chosen = options.chosen({name: every[name] for name in names})
+    found = measure(chosen, catalog.samples("minilm")[0][0], options.half_rounds, tolerance=0.1)
     phases = ["Python and NumPy", "Import", "Load", "First call", "Total"]
     rows = [[name, *(duration(figures[phase]) for phase in phases), ""] for name, figures in found.items()]
     if STOCK in found:
@@ -55,7 +55,7 @@ def run_pte(options: Options, report: Report) -> None:
             "executorch.exir._serialize._program", runtimes.executorch_pte, file
         ),
     }
-    ours, theirs = measure(both, None, min(options.rounds, 3)).values()
+    ours, theirs = measure(both, None, min(options.rounds, 3), tolerance=0).values()
     rows = [
         [label, show(ours[key]), show(theirs[key]), gain(theirs[key] / ours[key])]
         for label, key, show in [("Time", "Total", duration), ("Peak memory", "Peak memory", megabytes)]
