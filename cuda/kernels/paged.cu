@@ -210,7 +210,10 @@ __device__ void merge_runs(const PagedAttentionParameters& p) {
 }  // namespace
 
 SLIM_KERNEL(store_in_pages, PagedStoreParameters, store_tokens)
-SLIM_KERNEL(attend_to_pages, PagedAttentionParameters, attend_runs)
+extern "C" __global__ void __launch_bounds__(kThreads, __CUDA_ARCH__ < 800 ? 1 : 2)  // sm_75 needs more registers
+    attend_to_pages(const __grid_constant__ PagedAttentionParameters p) {
+  attend_runs(p);
+}
 SLIM_KERNEL(merge_pages, PagedAttentionParameters, merge_runs)
 
 }  // namespace slim::cuda

@@ -142,7 +142,7 @@ def test_weights(release):
         WeightSpec("count", "count", "float32", (6,), (1,), release >= 11, False),
     ]
     assert [find_writes(wrapper).get(name) for name in ("lin_weight", "count")] == [False, True]
-    assert find_products(wrapper, specs.values()) == [("lin.weight", True, True)]
+    assert find_products(wrapper, specs.values(), scales=False) == [("lin.weight", True, True)]
 
 
 @every_release
@@ -156,7 +156,7 @@ def test_what_is_assumed_of_a_result(release):
 def test_a_use_that_is_not_known_may_write():
     wrapper = Wrapper(outline(16, f"new_helper(lin_weight, {X});"))
     assert not find_writes(wrapper).keys() & {"lin_weight", X}
-    assert find_products(wrapper, read_specs(wrapper).values()) == [("lin.weight", True, False)]
+    assert find_products(wrapper, read_specs(wrapper).values(), scales=False) == [("lin.weight", True, False)]
 
 
 def test_a_triton_kernel():
