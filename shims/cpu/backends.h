@@ -40,6 +40,10 @@ struct Tile {
   const RowScale* scales = nullptr;    // of the rows, if they are integers
   const std::byte* factors = nullptr;  // null, or a float32 for each column, by which its sums are multiplied
   const Activation* curve = nullptr;   // null, or one of a kind after Clamp. Its results are within 1e-4 of their size
+  // So many rows at the start have only zeros in their first segments, and so many at the end in their last ones.
+  struct Edge {
+    int64_t rows, segments;
+  } top{}, bottom{};
 };
 
 // A small square of runs of elements, with strides in bytes.

@@ -43,6 +43,7 @@ def test_random_convolutions(precision, space):
     errors = []
     for seed in range(40):
         x, weight, *rest = random_case(random.Random(seed), space)
+        x = x.abs() if seed % 2 else x  # as after ReLU, where a code of zero stands for zero
         out, exact = call("cpu_convolution", x, constant(weight, precision), *rest), reference(x, weight, *rest)
         assert_same_layout(out, exact)
         assert (out - exact).abs().max() <= 8 * ERRORS[precision] * weight[0].numel() ** 0.5

@@ -230,8 +230,19 @@ void multiply_panel(const Tile& t, int64_t rows, int64_t columns) {
   const std::byte* prefetch = t.prefetch;
   constexpr int64_t kRowsToActivate = 24;  // at once, while they are in the level 1 cache
   for (int64_t row = 0, activated = 0; row < rows; prefetch += t.segments * t.steps * t.prefetch_step) {
-    const int64_t height = tile_height(rows - row);
-    kTiles<Step>[before * kTileRows + height - 1](t, row, prefetch, last);
+    const int64_t inner_end = rows - t.bottom.rows;
+    const int64_t height = tile_height((row < t.top.rows ? t.top.rows : row < inner_end ? inner_end : rows) - row);
+    const TileFunction multiply = kTiles<Step>[before * kTileRows + height - 1];
+    if (Step::kCompact && (row < t.top.rows || row >= inner_end)) {
+      const int64_t skipped = row < t.top.rows ? t.top.segments : 0;
+      Tile edge = t;
+      edge.offsets += skipped;
+      edge.b += skipped * t.steps * kBlockGroupBytes;
+      edge.segments -= row < t.top.rows ? skipped : t.bottom.segments;
+      multiply(edge, row, prefetch, last);
+    } else {
+      multiply(t, row, prefetch, last);
+    }
     row += height;
     if (Step::kCompact && t.curve != nullptr && (row - activated >= kRowsToActivate || row == rows)) {
       activate_roughly(t.c + activated * t.c_stride, t.c_stride, row - activated, columns, *t.curve);

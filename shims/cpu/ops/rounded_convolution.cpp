@@ -135,6 +135,16 @@ class Patches {
     t.segments = std::ssize(segments_);
     t.steps = steps_;
     t.scales = scales;
+    // A line of padding need not be multiplied, if its codes are zeros.
+    if (deep_.taps == 1 && down_.taps > 1 && lines > 1 && (backend_.scale_for == nullptr || scales[0].offset == 0)) {
+      const Span y(down_, first % height(), lines);
+      const auto edge = [&](int64_t padding) {
+        const int64_t taps = std::min(ceil_div(padding, down_.dilation), down_.taps);
+        return Tile::Edge{taps > 0 ? pixels : 0, taps * t.segments / down_.taps};
+      };
+      t.top = edge(y.begin);
+      t.bottom = edge(y.extent - y.end);
+    }
     return {t, first * width() + left, lines * pixels};
   }
 
