@@ -11,6 +11,7 @@ from torch import nn
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._inductor.virtualized import V
+from torch.export import Dim
 
 import slimtensor as st
 from slimtensor._export.passes import optimize_graph
@@ -26,18 +27,19 @@ def norm():
     return made
 
 
-def rewritten(forward, x):
+def rewritten(forward, x, dynamic=None):
     """The graph, and whether a weight is scaled."""
     members = {"conv": nn.Conv2d(4, 8, 3), "norm": norm(), "linear": nn.Linear(8, 8), "gray": nn.Conv2d(1, 8, 3)}
     members["line"] = nn.Conv1d(3, 5, 3, stride=2, padding=1)
     module = Fn(forward, **members, each=torch.rand(8, 1, 1) + 1, row=torch.rand(4))
     with torch.no_grad():
-        traced = torch.export.export(module, (x,)).run_decompositions(select_decomp_table()).module(check_guards=False)
+        program = torch.export.export(module, (x,), dynamic_shapes=dynamic and ((dynamic,),))
+        traced = program.run_decompositions(select_decomp_table()).module(check_guards=False)
         view_to_reshape(traced)
         with V.set_fake_mode(next(n.meta["val"] for n in traced.graph.nodes if n.op == "placeholder").fake_mode):
             scaled = optimize_graph(traced.graph)
         traced.recompile()
-        torch.testing.assert_close(traced(x), module(x), rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(traced(x), module(x), rtol=1e-4, atol=1e-4, equal_nan=True)
     return traced.graph, scaled
 
 
@@ -97,6 +99,27 @@ def test_the_least_change_to_an_activation_stays_after_it(activation):
 
 def test_a_linear_layer_stays_where_generated_code_goes_on_with_its_activation():
     assert optimized(lambda s, x: F.silu(s.linear(x)) * x, ROWS)[0] == []
+
+
+def test_asking_a_result_for_its_size_does_not_keep_its_activation_apart():
+    graph, _ = rewritten(lambda s, x: F.gelu(s.linear(x)), ROWS, {0: Dim("batch"), 1: Dim("tokens")})
+    assert [node.args[-3] for node in graph.nodes if "mkldnn" in str(node.target)] == ["gelu"]
+
+
+@pytest.mark.parametrize(
+    ("pool", "rewrites"),
+    [
+        (nn.MaxPool2d(3, 2, 1), True), (nn.MaxPool2d(3, 1, 1), True), (nn.MaxPool2d(2, 3, 1, ceil_mode=True), True),
+        (nn.MaxPool2d(3, 2, 1, ceil_mode=True), True), (nn.MaxPool2d((2, 3), (1, 2), (0, 1), ceil_mode=True), True),
+        (nn.MaxPool2d(2), False), (nn.MaxPool2d(3, 1, 1, dilation=2), False), (nn.MaxPool2d(5, 1, 2), False),
+        (nn.MaxPool2d(3, 2, 1, return_indices=True), False), (lambda x: F.max_pool2d(x.contiguous(), 3, 2, 1), False),
+    ],
+)  # fmt: skip
+def test_pooling_repeats_the_edge_only_where_that_changes_no_maximum(pool, rewrites):
+    image = (torch.randn(2, 7, 6, 4) - 3).permute(0, 3, 1, 2)
+    image[0, 0, 0, 0], image[1, :, -3:] = torch.nan, -torch.inf
+    graph, _ = rewritten(lambda s, x: pool(x), image)
+    assert any("max_pool" in str(node.target) for node in graph.nodes) != rewrites
 
 
 @pytest.mark.parametrize(("dim", "convolved", "joined"), [(1, True, 3), (1, False, 1), (2, True, 2)])

@@ -16,6 +16,8 @@ from slimtensor._export.passes.convolutions import lift_sequences, replace_convo
 from slimtensor._export.passes.layouts import pin_layouts
 from slimtensor._export.passes.linear import replace_linear_layers
 from slimtensor._export.passes.masks import drop_empty_masks
+from slimtensor._export.passes.pooling import pool_without_masks
+from slimtensor._export.passes.sizes import share_sizes
 
 
 def optimize_graph(graph: Any) -> bool:
@@ -24,6 +26,7 @@ def optimize_graph(graph: Any) -> bool:
         return False
     takes_module = "gm" in inspect.signature(FakeTensorUpdater).parameters
     updater = FakeTensorUpdater(graph.owning_module if takes_module else graph)
+    share_sizes(graph)
     pin_layouts(graph)
     lift_sequences(graph)
     replace_convolutions(graph)
@@ -34,4 +37,5 @@ def optimize_graph(graph: Any) -> bool:
     drop_empty_masks(graph)
     graph.eliminate_dead_code()
     updater.incremental_update()  # the layouts have changed, and Inductor's patterns must see the new ones
+    pool_without_masks(graph)
     return scales_weights

@@ -23,15 +23,15 @@ def only_user(node: Any) -> Any:
     return next(iter(node.users)) if len(node.users) == 1 else None
 
 
-def call(before: Any, operator: Any, *args: Any, like: Any = None) -> Any:
+def call(before: Any, operator: Any, *args: Any, like: Any = None, **kwargs: Any) -> Any:
     """A new node. Its example value is that of `like`, or else is worked out."""
     with before.graph.inserting_before(before):
-        node = before.graph.call_function(operator, args)
+        node = before.graph.call_function(operator, args, kwargs)
     if like is not None:
         node.meta = {key: value for key, value in like.meta.items() if key != "eager_input_vals"}
     else:
         with V.fake_mode:
-            node.meta["val"] = operator(*pytree.tree_map(value_of, args))
+            node.meta["val"] = operator(*pytree.tree_map(value_of, args), **kwargs)
     return node
 
 
