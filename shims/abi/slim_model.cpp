@@ -174,7 +174,7 @@ AOTITorchError slim_map_file(SlimFileRange range, AtenTensorHandle* result) {
   return returning(result, [&] {
     using Watch = std::shared_ptr<runner::FileWatch>;
     const StorageRef mapping = runner::map_range(range_of(range));
-    if (range.size < runner::kLeastToMap) {
+    if (range.size < SLIM_LEAST_TO_MAP) {
       return read_only_bytes(mapping);
     }
     const StorageRef watched = Storage::wrap(mapping->data(), mapping->nbytes(), kCpu);

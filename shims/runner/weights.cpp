@@ -4,6 +4,7 @@
 #include "core/copy.h"
 #include "core/pages.h"
 #include "core/views.h"
+#include "slimtensor/model.h"
 
 namespace slim::runner {
 namespace {
@@ -49,7 +50,7 @@ void take_stored(Weight& weight, const StoredWeight& stored, const StorageRef& s
   const size_t nbytes = stored.bytes.size();
   const bool mapped = data >= source->data() && data + nbytes <= source->data() + source->nbytes();
   weight.stored_at = mapped ? data - source->data() : -1;
-  weight.file_backed = mapped && asked.device().is_cpu() && !weight.written && source->nbytes() >= kLeastToMap &&
+  weight.file_backed = mapped && asked.device().is_cpu() && !weight.written && source->nbytes() >= SLIM_LEAST_TO_MAP &&
                        nbytes >= kLeastMappedWeight && reinterpret_cast<uintptr_t>(data) % kAlignment == 0;
   StorageRef storage = weight.file_backed ? share(source, data, nbytes) : Storage::allocate(nbytes, asked.device());
   weight.tensor = viewed_as(storage, asked, asked.storage_offset());

@@ -11,9 +11,6 @@
 
 namespace slim::runner {
 
-// Below this, a file's weights are copied: it costs next to nothing, and frees the model of the file.
-inline constexpr size_t kLeastToMap = size_t{8} << 20;
-
 struct NamedTensor {
   std::string name;
   SlimTensor tensor;

@@ -24,6 +24,14 @@ class FileRange(NamedTuple):
     offset: int
     size: int
 
+    @staticmethod
+    def of(file: BinaryIO) -> "FileRange":
+        return FileRange(file.fileno(), 0, os.fstat(file.fileno()).st_size)
+
+    def read(self) -> bytes:
+        fd, offset, size = self
+        return b"".join(os.pread(fd, min(1 << 30, size - at), offset + at) for at in range(0, size, 1 << 30))
+
 
 def memory_file(chunks: Iterable[bytes | bytearray | memoryview]) -> BinaryIO:
     """A file that exists only in memory, and only until it is closed."""

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -148,8 +148,8 @@ def _spread(scales: Array, shape: tuple[int, ...], where: str) -> Array:
     return scales
 
 
-def _mapped(file: BinaryIO) -> Array:
-    whole = file.fileno(), 0, os.fstat(file.fileno()).st_size
+def map_file(whole: files.FileRange) -> Array:
+    """So that a model can read weights in place."""
     return Tensor.from_handle(result_of("AtenTensorHandle", lib.slim_map_file, whole)).numpy()
 
 
@@ -159,7 +159,7 @@ def _read_files(source: Any, mapped: bool) -> dict[str, Array]:
         if (path := files.path_of(given)) is None:
             raise InputError(f"weights must be a mapping or paths of .safetensors files, got {type(given).__name__}")
         for shard in safetensors.shards_of(path):
-            found = safetensors.read(shard, _mapped if mapped else None)
+            found = safetensors.read(shard, (lambda file: map_file(files.FileRange.of(file))) if mapped else None)
             if repeated := sorted(found.keys() & arrays.keys()):
                 raise InputError(f"{shard} has weights that an earlier file has too: {repeated[:8]}")
             arrays |= found

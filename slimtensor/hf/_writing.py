@@ -96,7 +96,9 @@ def _write_plain(model: Any, task: str, processor: Any, capacity: int, path: str
         write_for(any_size=True)
     except Exception as error:  # its own code may need one size
         write_for(any_size=False)
-        warn(f"this {type(model).__name__} takes only the size that its processor gives a square image: {_cause(error)}")
+        warn(
+            f"this {type(model).__name__} takes only the size that its processor gives a square image: {_cause(error)}"
+        )
 
 
 def _write_generator(model: Any, task: str, processor: Any, capacity: int, path: str, options: dict[str, Any]) -> None:

@@ -18,6 +18,7 @@ from support.helpers import FUZZ_SCALE, rezip, run_python, write_safetensors
 
 import slimtensor as st
 from slimtensor._core import safetensors
+from slimtensor._core.files import FileRange
 from slimtensor._core.native import lib, result_of
 from slimtensor._formats.pt2.archive import Archive
 from slimtensor._formats.pt2.package import Package
@@ -252,5 +253,5 @@ def test_zip64_and_a_comment(tmp_path, monkeypatch):
             theirs.comment = b"a comment"
         assert b"PK\6\6" in path.read_bytes()[-200:]
         with path.open("rb") as file, zipfile.ZipFile(path) as theirs:
-            ours = Archive(file)
+            ours = Archive(FileRange.of(file))
             assert {name: ours.read(name) for name in ours.names} == {n: theirs.read(n) for n in theirs.namelist()}

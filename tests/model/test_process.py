@@ -68,6 +68,21 @@ def test_a_call_during_which_its_file_is_overwritten_is_right_or_an_error(tmp_pa
     assert run_python(code, stock.wide.path, tmp_path) == "{True}"
 
 
+def test_a_large_weight_that_programs_share_is_read_in_the_file(tmp_path):
+    cases, path = recorded.large_pair(), Path(shutil.copy(recorded.large_pair.path, tmp_path))
+    ids, before = cases["add"].arrays(), st.memory_stats().allocated_bytes
+    models, others = st.load_all(path), st.load_all(path)
+    for name in "add", "read", "add", "read":
+        assert_close(models[name](*ids), cases[name].eager(*ids))
+    assert st.memory_stats().allocated_bytes - before < 1 << 20
+    models["add"].update_weights({"shared.table.weight": np.zeros((2100, 1024), np.float32)})
+    assert_close(models["read"](*ids), cases["add"].module.shared.total[:2].numpy())
+    assert_close(others["read"](*ids), cases["add"].module.shared.table.weight.detach().numpy()[ids[0]])
+    path.write_bytes((np.fromfile(path, np.uint8) ^ 1).tobytes())
+    with pytest.raises(st.RunError, match="overwritten"):
+        others["read"](*ids)
+
+
 def test_an_update_outlasts_a_touch_and_the_same_bytes_again(tmp_path):
     with st.load(path := shutil.copy(stock.wide.path, tmp_path)) as model:
         model.update_weights({"a.weight": model.weights["a.weight"] * 2})

@@ -15,12 +15,11 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 from support.cases import assert_close, basic, loader, packaging, to_numpy
-from support.helpers import rezip, run_python
+from support.helpers import rezip, run_python, saved_and_read
 
 import slimtensor as st
 from slimtensor._core.native import result_of
 from slimtensor._core.pytree import Tree, flat_tuple
-from slimtensor._formats.pt2.pickles import read_storage
 from slimtensor._runner.call_spec import CallSpec
 from slimtensor.abi import check, ffi, lib
 
@@ -293,10 +292,9 @@ def test_names_that_differ_by_a_prefix(rename, advice, tmp_path):
 
 @pytest.mark.parametrize("kind", [torch.nn.Parameter, torch.clone])
 def test_a_saved_weight_may_have_attributes(kind):
-    weight, saved = kind(torch.arange(6.0)), io.BytesIO()
+    weight = kind(torch.arange(6.0))
     weight._is_hf_initialized, weight.notes = True, [0.5, "text", None]
-    torch.save(weight, saved)
-    assert read_storage(saved.getvalue(), "weight_0").numpy().tolist() == list(range(6))
+    assert saved_and_read(weight).numpy().tolist() == list(range(6))
 
 
 # ---- Files as people have them

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from support.cases import assert_close, basic, packaging, to_numpy
-from support.helpers import rezip, write_safetensors
+from support.helpers import rezip, saved_and_read, write_safetensors
 
 import slimtensor as st
 
@@ -160,10 +160,7 @@ def test_a_pickle_cannot_run_code(protocol, tmp_path):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int64, torch.bool, torch.float8_e4m3fn, torch.uint16])
 def test_saved_tensors_of_other_dtypes(dtype):
-    from slimtensor._formats.pt2.pickles import read_storage
-
-    tensor, saved = torch.arange(6).to(dtype), io.BytesIO()
-    torch.save(tensor, saved)
-    read = torch.from_dlpack(read_storage(saved.getvalue(), "w"))
+    tensor = torch.arange(6).to(dtype)
+    read = torch.from_dlpack(saved_and_read(tensor))
     assert read.dtype == dtype
     assert torch.equal(read.float(), tensor.float())

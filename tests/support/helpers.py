@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import functools
+import io
 import json
 import os
 import subprocess
@@ -9,9 +10,13 @@ import textwrap
 import zipfile
 from pathlib import Path
 
+import numpy as np
+
 import slimtensor
 from slimtensor._cli import main
+from slimtensor._core.files import FileRange, memory_file
 from slimtensor._formats.pt2.package import Package
+from slimtensor._formats.pt2.pickles import read_storage
 
 FUZZ_SCALE = int(os.environ.get("SLIMTENSOR_FUZZ_SCALE", "1"))  # times the usual number of rounds
 
@@ -98,3 +103,12 @@ class Command:
         (line,) = self.err.splitlines()
         assert line.startswith("slimtensor: error: ")
         return line
+
+
+def saved_and_read(tensor):
+    """What slimtensor reads of a tensor that torch has saved."""
+    import torch
+
+    torch.save(tensor, saved := io.BytesIO())
+    with memory_file([saved.getvalue()]) as file:
+        return read_storage(FileRange.of(file), "w", lambda data: np.frombuffer(bytearray(data.read()), np.uint8))

@@ -18,8 +18,11 @@ typedef struct SlimFileRange {
 /* The CRC-32 that a zip archive records for these bytes. */
 SLIM_API AOTITorchError slim_crc32(SlimFileRange range, uint32_t* result);
 
-/* The bytes as a read-only vector, which the caller deletes. If they are many, a model that is loaded with a part of
- * them among its `weights` reads that in place, and fails once the file is overwritten. */
+/* Below this many bytes, a file's weights are copied: it costs next to nothing, and frees the model of the file. */
+enum { SLIM_LEAST_TO_MAP = 8388608 };
+
+/* The bytes as a read-only vector, which the caller deletes. If they are at least that many, a model that is loaded
+ * with a part of them among its `weights` reads that in place, and fails once the file is overwritten. */
 SLIM_API AOTITorchError slim_map_file(SlimFileRange range, AtenTensorHandle* result);
 
 typedef struct SlimNamedFile {

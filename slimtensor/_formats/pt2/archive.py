@@ -7,7 +7,6 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Collection
-from typing import BinaryIO
 
 from slimtensor._core import identify
 from slimtensor._core.files import FileRange, memory_file
@@ -36,6 +35,7 @@ _DAMAGE = (
 
 class Entries(contextlib.ExitStack):
     names: Collection[str]
+    whole: FileRange | None = None  # the one file that has them all
 
     def size_of(self, name: str) -> int:
         raise NotImplementedError
@@ -56,27 +56,41 @@ class Entries(contextlib.ExitStack):
         if most_bytes is not None and name in self.names and self.size_of(name) > most_bytes:
             raise FormatError(f"its entry {name} is above the limit of {most_bytes} bytes")
         with contextlib.ExitStack() as files:
-            fd, offset, size = self.range_of(name, files)
-            return b"".join(os.pread(fd, min(1 << 30, size - at), offset + at) for at in range(0, size, 1 << 30))
+            return self.range_of(name, files).read()
 
 
-class _Limited(io.BufferedReader):
-    """zipfile reads a directory of any stated size in one piece, and all else in small ones."""
+class _Window(io.RawIOBase):
+    """A part of a file. zipfile reads a directory of any stated size in one piece, and all else in small ones."""
 
-    def read(self, size: int | None = -1, /) -> bytes:
-        if size is not None and size > MOST_DIRECTORY_BYTES:
+    def __init__(self, whole: FileRange) -> None:
+        self._whole, self._at = whole, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if (at := offset + (0, self._at, self._whole.size)[whence]) < 0:
+            raise OSError("it points before its start")
+        self._at = at
+        return at
+
+    def read(self, size: int = -1, /) -> bytes:
+        if size > MOST_DIRECTORY_BYTES:
             raise FormatError(f"its zip directory is above the limit of {MOST_DIRECTORY_BYTES >> 20} MiB")
-        return super().read(size)
+        fd, offset, end = self._whole
+        data = FileRange(fd, offset + self._at, end - self._at if size < 0 else min(size, end - self._at)).read()
+        self._at += len(data)
+        return data
 
 
 class Archive(Entries):
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, whole: FileRange) -> None:
         super().__init__()
-        self._fd, self._size = file.fileno(), os.fstat(file.fileno()).st_size
+        self.whole, (self._fd, self._start, self._size) = whole, whole
         try:
-            self._zip = zipfile.ZipFile(_Limited(io.FileIO(self._fd, closefd=False)))
+            self._zip = zipfile.ZipFile(_Window(whole))
         except _DAMAGE:
-            raise FormatError(identify.by_start(os.pread(self._fd, 256, 0))) from None
+            raise FormatError(identify.by_start(_Window(whole).read(256))) from None
         if len(self._zip.infolist()) > MOST_ENTRIES:
             raise FormatError(f"it has more than the limit of {MOST_ENTRIES} entries")
         self._entries = {entry.filename.replace("\\", "/"): entry for entry in self._zip.infolist()}
@@ -104,16 +118,16 @@ class Archive(Entries):
         return data
 
     def _stored(self, entry: zipfile.ZipInfo) -> FileRange:
-        magic, name_size, extra_size = _LOCAL_HEADER.unpack(os.pread(self._fd, _LOCAL_HEADER.size, entry.header_offset))
+        header = os.pread(self._fd, _LOCAL_HEADER.size, self._start + entry.header_offset)
+        magic, name_size, extra_size = _LOCAL_HEADER.unpack(header)
         start = entry.header_offset + _LOCAL_HEADER.size + name_size + extra_size
         if magic != b"PK\3\4" or start + entry.compress_size > self._size:
             raise ValueError("its header is missing, or it ends outside the file")
-        return FileRange(self._fd, start, entry.compress_size)
+        return FileRange(self._fd, self._start + start, entry.compress_size)
 
     def _expanded(self, entry: zipfile.ZipInfo, files: contextlib.ExitStack) -> FileRange:
         with self._zip.open(entry) as stream:
-            fd = files.enter_context(memory_file(iter(lambda: stream.read(_CHUNK), b""))).fileno()
-        return FileRange(fd, 0, os.fstat(fd).st_size)
+            return FileRange.of(files.enter_context(memory_file(iter(lambda: stream.read(_CHUNK), b""))))
 
 
 class Unzipped(Entries):
@@ -134,5 +148,4 @@ class Unzipped(Entries):
         return os.path.getsize(os.path.join(self._path, name))
 
     def _open(self, name: str, files: contextlib.ExitStack) -> FileRange:
-        fd = files.enter_context(open(os.path.join(self._path, name), "rb")).fileno()  # noqa: SIM115
-        return FileRange(fd, 0, os.fstat(fd).st_size)
+        return FileRange.of(files.enter_context(open(os.path.join(self._path, name), "rb")))

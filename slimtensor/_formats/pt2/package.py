@@ -19,6 +19,11 @@ _LIBRARY = re.compile(r"(?:.*/)?data/aotinductor/([^/]+)/[^/.][^/]*\.wrapper\.so
 _KERNEL_FILES = (".cubin", ".fatbin")
 
 
+def _state(model: record.Contents) -> list[str]:
+    """The weights that a call may change."""
+    return [spec.name for spec in model.specs.values() if model.manifest.written.get(spec.own_name, not spec.parameter)]
+
+
 class Package(Models):
     kind = ".pt2"
 
@@ -28,7 +33,8 @@ class Package(Models):
         with contextlib.ExitStack() as opened, files.naming("load", self.label):
             path = files.path_of(source)
             unzipped = path is not None and os.path.isdir(path)
-            entries = Unzipped(str(path)) if unzipped else Archive(opened.enter_context(files.open_source(source)))
+            whole = None if unzipped else files.FileRange.of(opened.enter_context(files.open_source(source)))
+            entries = Archive(whole) if whole else Unzipped(str(path))
             self._entries: Entries = opened.enter_context(entries)
             libraries = filter(None, map(_LIBRARY.fullmatch, entries.names))
             self.models = {found[1]: Compiled(entries, found[0]) for found in libraries}
@@ -56,24 +62,19 @@ class Package(Models):
             self._read[name] = record.read(recorded, manifest) if recorded else self._from_code(name, manifest)
         return self._read[name]
 
-    def _state(self, name: str) -> list[str]:
-        """The weights that a call may change."""
-        written, specs = self._alone(name).manifest.written, self._alone(name).specs
-        return [spec.name for spec in specs.values() if written.get(spec.own_name, not spec.parameter)]
-
     def contents(self, name: str) -> record.Contents:
         found = self._alone(name)
         if found.text or found.holds_weights:
             return found
         # What any model writes is state for all who have it, and none may keep a packed copy of it.
-        partners, shared = self._pickled.shared_state(name, self._state)
+        partners, shared = self._pickled.shared_state(name, lambda each: _state(self._alone(each)))
         written = found.manifest.written | {found.specs[each].own_name: True for each in shared if each in found.specs}
         return found._replace(manifest=found.manifest._replace(written=written, partners=tuple(partners)))
 
     def parts(self, name: str) -> Parts:
         def separate_weights(device: str, given: Any) -> list[SeparateWeight]:
             with files.naming("load", self.label):
-                return self._pickled.take(name, found.specs, given, device, found.manifest.name)
+                return self._pickled.take(name, found.specs, given, device, found.manifest.name, _state(found))
 
         with files.naming("load", self.label):
             model, found, separate = self.models[name], self.contents(name), None

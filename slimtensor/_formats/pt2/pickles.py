@@ -4,15 +4,15 @@ import io
 import pickle
 import pickletools
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from slimtensor._core import dtypes
-from slimtensor._core.files import memory_file
+from slimtensor._core.dtypes import Array
+from slimtensor._core.files import FileRange
 from slimtensor._formats.pt2.archive import Archive
 from slimtensor.errors import FormatError, InputError
-from slimtensor.tensor import Tensor, from_blob
+from slimtensor.tensor import Tensor, asarray
 
 _MOST_PICKLE_BYTES = 1 << 16
 _OPCODES = re.compile(
@@ -59,19 +59,20 @@ class _Reader(pickle.Unpickler):
         return _Saved(identity[1], identity[2])
 
 
-def read_storage(saved: bytes, name: str) -> Tensor:
-    """All the elements of the saved tensor's storage."""
+def read_storage(saved: FileRange, name: str, bytes_of: Callable[[FileRange], Array]) -> Tensor:
+    """All the elements of the saved tensor's storage, over what bytes_of gives for them."""
     try:
-        with memory_file([saved]) as file:
-            archive = Archive(file)
+        with Archive(saved) as archive:
             (entry,) = (entry for entry in archive.names if entry.endswith("/data.pkl"))
             program = archive.read(entry, _MOST_PICKLE_BYTES)
             for opcode, _, _ in pickletools.genops(program):
                 if not _OPCODES.fullmatch(opcode.name):
                     raise pickle.UnpicklingError(f"it uses {opcode.name}, which a plain tensor does not need")
             dtype, key = _Reader(io.BytesIO(program)).load()
-            data = np.frombuffer(archive.read(f"{entry.removesuffix('.pkl')}/{key:s}", len(saved)), np.uint8)
-        count = len(data) // dtypes.from_code(dtypes.code_of(f"{dtype:s}")).itemsize
-        return from_blob(data.ctypes.data, [count], dtype=dtype, owner=data)
+            if archive.size_of(storage := f"{entry.removesuffix('.pkl')}/{key:s}") > saved.size:
+                raise ValueError("its storage is larger than its file")
+            data = bytes_of(archive.range_of(storage))
+        element = dtypes.from_code(dtypes.code_of(f"{dtype:s}"))
+        return asarray(data[: len(data) - len(data) % element.itemsize].view(element))
     except (pickle.UnpicklingError, FormatError, InputError, ValueError, TypeError, LookupError, AttributeError) as e:
         raise FormatError(f"the saved weight {name} is refused: {e}") from None

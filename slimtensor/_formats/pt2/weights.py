@@ -1,15 +1,25 @@
 """The weights of a package whose library does not hold them."""
 
+import contextlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from slimtensor._core import dtypes
+from slimtensor._core.dtypes import Array
+from slimtensor._core.files import FileRange
+from slimtensor._core.native import lib
 from slimtensor._formats.pt2.archive import Entries
 from slimtensor._runner.parts import SeparateWeight
+from slimtensor._runner.weights import map_file
 from slimtensor.errors import FormatError, InputError, UnsupportedError
 from slimtensor.tensor import Tensor, empty_strided
+
+_LEAST_MAPPED = 32 << 10  # reading a smaller weight would keep the pages of its large neighbours in memory
+_ALIGNMENT = 64
 
 
 class WeightSpec(NamedTuple):
@@ -58,6 +68,7 @@ class PickledWeights:
             raise FormatError(f"its weights_config.json cannot be read: {error}") from None
         self._uses = Counter(saved.entry for weights in self._saved.values() for saved in weights.values())
         self._shared: dict[object, Tensor] = {}
+        self._mapping: Array | None = None
 
     def of(self, model: str) -> Mapping[str, _Saved]:
         return self._saved[model]
@@ -73,22 +84,33 @@ class PickledWeights:
         return partners, [name for name, saved in self._saved[model].items() if saved.entry in written]
 
     def take(
-        self, model: str, specs: Mapping[str, WeightSpec], given: Mapping[str, Tensor], device: str, label: str
+        self,
+        model: str,
+        specs: Mapping[str, WeightSpec],
+        given: Mapping[str, Tensor],
+        device: str,
+        label: str,
+        state: Collection[str],
     ) -> list[SeparateWeight]:
-        """Copies of the given weights, and of the package's own for the rest. Those that neither has are left out."""
+        """The given weights, and the package's own for the rest. Those that neither has are left out.
+
+        They are copies, but for those that can be read in the package's file.
+        """
+        stays = device == "cpu" and not given
         found = (
-            self._take(self._saved[model].get(name), spec, given.get(name), device, label)
+            self._take(self._saved[model].get(name), spec, given.get(name), device, label, stays and name not in state)
             for name, spec in specs.items()
         )
         return [weight for weight in found if weight is not None]
 
     def _take(
-        self, saved: _Saved | None, spec: WeightSpec, given: Tensor | None, device: str, label: str
+        self, saved: _Saved | None, spec: WeightSpec, given: Tensor | None, device: str, label: str, stays: bool
     ) -> SeparateWeight | None:
         place = "cpu" if spec.on_cpu else device
         if saved is not None and self._uses[saved.entry] > 1:
             if (saved.entry, place) not in self._shared:
-                self._shared[saved.entry, place] = self._storage(saved).to(place).clone()
+                memory = self._storage(saved, stays)
+                self._shared[saved.entry, place] = memory if self._is_mapped(memory) else memory.to(place).clone()
             memory = self._shared[saved.entry, place]
             spec.check(view := _view(memory, saved), label)
             if any(
@@ -106,7 +128,10 @@ class PickledWeights:
             spec.check(given, label)
             return SeparateWeight(spec.name, spec.on_cpu, given)  # which the runner reads in its file, or copies
         if given is None and saved is not None:
-            given = _view(self._storage(saved), saved)
+            given = _view(self._storage(saved, stays), saved)
+            if self._is_mapped(given) and given.stride == spec.stride:
+                spec.check(given, label)
+                return SeparateWeight(spec.name, spec.on_cpu, given)
         if given is None:
             return None
         key = (
@@ -118,10 +143,23 @@ class PickledWeights:
             self._shared[key] = spec.fill(empty_strided(spec.shape, spec.stride, spec.dtype, place), given, label)
         return SeparateWeight(spec.name, spec.on_cpu, self._shared[key])
 
-    def _storage(self, saved: _Saved) -> Tensor:
+    def _is_mapped(self, tensor: Tensor) -> bool:
+        return self._mapping is not None and np.may_share_memory(tensor.numpy(), self._mapping)
+
+    def _storage(self, saved: _Saved, stays: bool) -> Tensor:
         from slimtensor._formats.pt2 import pickles
 
-        return pickles.read_storage(self._entries.read(saved.entry, None), saved.entry.rpartition("/")[2])
+        def bytes_of(data: FileRange) -> Array:
+            whole, suits = self._entries.whole, stays and data.size >= _LEAST_MAPPED and data.offset % _ALIGNMENT == 0
+            if not (suits and whole and whole.fd == data.fd and whole.size >= lib.SLIM_LEAST_TO_MAP):
+                return np.frombuffer(data.read(), np.uint8)
+            self._mapping = map_file(whole) if self._mapping is None else self._mapping
+            return self._mapping[data.offset : data.offset + data.size]
+
+        with contextlib.ExitStack() as files:
+            return pickles.read_storage(
+                self._entries.range_of(saved.entry, files), saved.entry.rpartition("/")[2], bytes_of
+            )
 
 
 def _view(memory: Tensor, saved: _Saved) -> Tensor:

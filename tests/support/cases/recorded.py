@@ -140,6 +140,17 @@ def writer_and_reader():
 
 
 @case
+def large_pair():
+    """Two programs share a weight that is large enough to be mapped, and state that is too."""
+    shared = Fn(None, table=nn.Embedding(2100, 1024), total=torch.zeros(16, 1024))
+    forwards = {
+        "add": lambda s, ids: s.shared.total.add_(s.shared.table(ids).sum(0)).sum(0),
+        "read": lambda s, ids: s.shared.table(ids) + s.shared.total[:2],
+    }
+    return {name: Case(Fn(f, shared=shared), (torch.tensor([1, 2099]),), record={}) for name, f in forwards.items()}
+
+
+@case
 def int4():
     codes = torch.ops.aten._convert_weight_to_int4pack_for_cpu(torch.randint(16, (128, 64), dtype=torch.int32), 1)
     scales = torch.rand(2, 128, 2).bfloat16() / 8
