@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
+from slimtensor._export.asserts import TriedOnHost
 from slimtensor._export.choices import OtherChoices
 from slimtensor._export.example import Example
 from slimtensor._export.randomness import Randomness
@@ -88,7 +89,10 @@ def run_in_turn(
     with torch.no_grad(), torch.random.fork_rng([]), restoring([each.module for each in programs.values()]):
         for name, tensors in calls:
             given = [(choices.nudged(tensor) if choices else tensor).clone() for tensor in tensors]
-            with randomness or contextlib.nullcontext(), choices or contextlib.nullcontext():
+            may_assert = torch.cuda.is_initialized() and tensors is not programs[name].example.tensors
+            with contextlib.ExitStack() as modes:
+                for mode in filter(None, [may_assert and TriedOnHost(), randomness, choices]):
+                    modes.enter_context(mode)
                 values = programs[name](given)
             found.append(
                 {

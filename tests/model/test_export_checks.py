@@ -8,9 +8,11 @@ import types
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from support.cases import Fn, assert_close, recorded, to_numpy
 from torch import nn
 from torch.export import Dim
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import slimtensor as st
 from slimtensor._export.comparing import Comparison
@@ -154,6 +156,42 @@ def test_what_no_package_could_stand_for_is_refused_with_the_way_out(module, arg
         st.export(module, args, tmp_path / "m.pt2", **options)
     assert (repr(vars(module)), repr(module.state_dict())) == before
     assert not os.listdir(tmp_path)
+
+
+class Device(TorchDispatchMode):
+    """As a GPU, it is lost once an operator has refused its operands. Copies to the CPU are not on it."""
+
+    def __init__(self):
+        super().__init__()
+        self.on_host = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        try:
+            result = func(*args, **kwargs or {})
+        except (IndexError, RuntimeError):
+            if not any(args[0] is copy for copy in self.on_host):
+                pytest.fail(f"a device-side assert in {func}")
+            raise
+        self.on_host += [result] * (func is torch.ops.aten._to_copy.default or func is torch.ops.aten.to.device)
+        return result
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x, at: x[at], lambda x, at: x.index_select(0, at), lambda x, at: F.embedding(at, x),
+        lambda x, at: x[:, 0].gather(0, at), lambda x, at: x.index_add_(0, at, x[:1].expand(2, -1) + 1),
+        lambda x, at: F.cross_entropy(x.T[:2], at), lambda x, at: torch._assert_async((at < len(x)).all()) or x,
+    ],
+)  # fmt: skip
+def test_an_index_beyond_a_smaller_size_does_not_reach_a_gpu(forward, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    at = torch.tensor([1, 5])
+    model = types.SimpleNamespace(run=lambda given: [forward(*given)], reset=lambda: None, weights={})
+    comparison = Comparison({"m": model}, {"m": Eager(Fn(lambda s, *both: forward(*both)), Example((X, at), {}))})
+    with Device():
+        assert comparison.run([("m", [X[:2], at])]) == (False, None, False)
+        assert comparison.run([("m", [X[:2], at * 0])]) == (True, None, False)
 
 
 def test_programs_in_one_package_share_their_weights_and_state():
