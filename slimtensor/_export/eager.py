@@ -10,8 +10,9 @@ from torch.utils import _pytree as pytree
 
 from slimtensor._export.asserts import TriedOnHost
 from slimtensor._export.choices import OtherChoices
+from slimtensor._export.collisions import writer_of
 from slimtensor._export.example import Example
-from slimtensor._export.randomness import Randomness
+from slimtensor._export.randomness import Randomness, calls_in, draws
 
 Call = tuple[str, Sequence[Any]]  # a program's name, and its tensors
 _OWN = frozenset(vars(torch.nn.Module())) - {"_buffers", "training"}
@@ -72,6 +73,13 @@ class Eager(NamedTuple):
     example: Example
     state: Sequence[str] = ()
     random: bool = False  # its graph draws random numbers
+    scatters: bool = False  # its graph writes to places that a tensor names
+
+    @staticmethod
+    def of(module: Any, example: Example, program: Any) -> "Eager":
+        calls = calls_in(program)
+        random = any(draws(node.target, node.args, node.kwargs) for node in calls)
+        return Eager(module, example, random=random, scatters=any(writer_of(node.target) for node in calls))
 
     def __call__(self, tensors: Sequence[Any]) -> dict[str, Any]:
         args, kwargs = self.example.with_tensors(tensors)
@@ -84,14 +92,17 @@ def run_in_turn(
     programs: Mapping[str, Eager], calls: Sequence[Call], choices: OtherChoices | None = None
 ) -> list[dict[str, Result]]:
     """Each call sees the state that those before it left."""
-    randomness = Randomness() if any(programs[name].random for name, _ in calls) else None
+    made_up = any(tensors is not programs[name].example.tensors for name, tensors in calls)
+    numbers = any(programs[name].random for name, _ in calls)
+    collisions = made_up and any(programs[name].scatters for name, _ in calls)
+    randomness = Randomness(numbers, collisions) if numbers or collisions else None
+    trial = TriedOnHost() if made_up and torch.cuda.is_initialized() else None
     found = []
     with torch.no_grad(), torch.random.fork_rng([]), restoring([each.module for each in programs.values()]):
         for name, tensors in calls:
             given = [(choices.nudged(tensor) if choices else tensor).clone() for tensor in tensors]
-            may_assert = torch.cuda.is_initialized() and tensors is not programs[name].example.tensors
             with contextlib.ExitStack() as modes:
-                for mode in filter(None, [may_assert and TriedOnHost(), randomness, choices]):
+                for mode in filter(None, [trial, randomness, choices]):
                     modes.enter_context(mode)
                 values = programs[name](given)
             found.append(

@@ -1,10 +1,12 @@
-"""Which results of eager mode depend on random numbers, so that a right package differs from them."""
+"""Which results of eager mode depend on chance, so that a right package differs from them."""
 
 from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from slimtensor._export.collisions import loses_writes
 
 
 def arguments_of(operator: Any, args: Any, kwargs: Any) -> dict[str, Any]:
@@ -33,13 +35,21 @@ def _tensors(values: Any) -> list[Any]:
     return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
 
+def _written(operator: Any, args: Any, kwargs: Any) -> Any:
+    if not isinstance(operator, torch._ops.OpOverload):
+        return args
+    given = arguments_of(operator, args, kwargs)
+    return [given[each.name] for each in operator._schema.arguments if each.alias_info and each.alias_info.is_write]
+
+
 class Randomness(TorchDispatchMode):  # type: ignore[misc]
-    """Follows random numbers through the operators of a call, and through the memory that they write."""
+    """Follows random numbers and colliding writes through the operators of a call, and the memory that they write."""
 
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
+    def __init__(self, numbers: bool, collisions: bool) -> None:
         super().__init__()
+        self._numbers, self._collisions = numbers, collisions
         self._reached: dict[int, Any] = {}  # storages, kept so that no address is used again
         self._everything = False  # one became a Python number
 
@@ -48,9 +58,12 @@ class Randomness(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         results = func(*args, **(kwargs or {}))
-        opaque = not isinstance(func, torch._ops.OpOverload)
-        if opaque or draws(func, args, kwargs or {}) or any(map(self.reaches, _tensors((args, kwargs)))):
+        if isinstance(func, torch._ops.OpOverload):
+            by_chance = draws(func, args, kwargs or {}) or (self._collisions and loses_writes(func, results, args))
+        else:
+            by_chance = self._numbers
+        if by_chance or any(map(self.reaches, _tensors((args, kwargs)))):
             self._everything |= isinstance(results, (bool, int, float))
-            for tensor in _tensors(results if results is not None else args):
+            for tensor in _tensors(results if results is not None else _written(func, args, kwargs or {})):
                 self._reached[tensor.untyped_storage()._cdata] = tensor.untyped_storage()
         return results

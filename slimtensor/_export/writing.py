@@ -20,7 +20,6 @@ from slimtensor._export.describing import Description
 from slimtensor._export.draft import Draft
 from slimtensor._export.eager import Eager
 from slimtensor._export.faithfulness import require_inference_mode, require_no_hidden_state
-from slimtensor._export.randomness import calls_in, draws
 from slimtensor._export.tracing import Traced
 from slimtensor._formats.pt2 import record
 from slimtensor._runner.options import Options
@@ -67,8 +66,7 @@ def _eager(traced: Traced) -> Eager:
     module, program, example, _ = traced
     if any(isinstance(tensor, FakeTensor) for tensor in example.tensors):
         raise _unchecked("its example has no values")
-    random = any(draws(node.target, node.args, node.kwargs) for node in calls_in(program))
-    eager = Eager(program.module(check_guards=False) if module is program else module, example, random=random)
+    eager = Eager.of(program.module(check_guards=False) if module is program else module, example, program)
     require_inference_mode(module, program, eager)
     if module is not program:
         require_no_hidden_state(eager)

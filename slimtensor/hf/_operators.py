@@ -6,7 +6,9 @@ from typing import Any
 import torch
 
 from slimtensor._core import operators
+from slimtensor._export.collisions import WRITERS
 from slimtensor._ops.calling import call_op
+from slimtensor.hf._cache import PAGE_TOKENS
 
 _C_TYPES = {"Tensor": "AtenTensorHandle", "Optional[Tensor]": "AtenTensorHandle*", "int": "int64_t", "float": "double"}
 _library = torch.library.Library("slimtensor", "FRAGMENT")
@@ -25,6 +27,20 @@ def _operator(name: str, fake: Callable[..., Any]) -> Any:
 store_in_pages = _operator("store_in_pages", lambda *_: None)
 attend_to_pages = _operator("attend_to_pages", lambda query, *rest: query.new_empty(*query.shape[:2], rest[-3]))
 look_up = _operator("look_up", lambda table, ids: table.new_empty(*ids.shape, table.shape[1]))
+
+
+def _stored(
+    _: None, cache: Any, key: Any, value: Any, pages: Any, rows: Any, positions: Any, *__: int
+) -> tuple[Any, Any]:
+    kept = positions >= 0
+    written, at = torch.cat([key, value], -1)[kept], positions[kept]
+    distinct, places = (pages[rows[kept], at // PAGE_TOKENS] * PAGE_TOKENS + at % PAGE_TOKENS).unique(
+        return_inverse=True
+    )
+    return written[: len(distinct)].index_copy(0, places, written)[places], written
+
+
+WRITERS["store_in_pages", "default"] = _stored
 
 
 def shims(device: str) -> dict[str, Any]:

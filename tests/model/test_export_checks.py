@@ -18,7 +18,6 @@ import slimtensor as st
 from slimtensor._export.comparing import Comparison
 from slimtensor._export.eager import Eager
 from slimtensor._export.example import Example
-from slimtensor._export.randomness import calls_in, draws
 
 torch.manual_seed(0)
 X = torch.randn(6, 50)
@@ -28,10 +27,10 @@ HIDDEN = torch.arange(50) > 4
 def problem(right, compiled, x=X):
     """What the comparison says of a package that computes `compiled`."""
     module = Fn(lambda s, x: right(x))
-    random = any(draws(n.target, n.args, n.kwargs) for n in calls_in(torch.export.export(module, (x,))))
+    eager = Eager.of(module, Example((x,), {}), torch.export.export(module, (x,)))
     model = types.SimpleNamespace(run=lambda given: list(compiled(*given)), reset=lambda: None, weights={})
     try:
-        Comparison({"m": model}, {"m": Eager(module, Example((x,), {}), random=random)}).check_examples()
+        Comparison({"m": model}, {"m": eager}).check_examples()
     except st.RunError as error:
         return str(error)
     return None
@@ -156,6 +155,34 @@ def test_what_no_package_could_stand_for_is_refused_with_the_way_out(module, arg
         st.export(module, args, tmp_path / "m.pt2", **options)
     assert (repr(vars(module)), repr(module.state_dict())) == before
     assert not os.listdir(tmp_path)
+
+
+def stored(x, at):
+    cache, pages = torch.zeros(2, 16 * 32), torch.tensor([[1]])
+    torch.ops.slimtensor.store_in_pages(cache, x[:, None, :16], x[:, None, 16:32], pages, at * 0, at, 0, 16 * 32)
+    return cache
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, at: torch.zeros(9, 50).index_put_((at,), x), lambda x, at: torch.zeros(9, 50).index_copy(0, at, x),
+        lambda x, at: torch.zeros(9, 50).scatter(0, at[:, None].expand(-1, 7), x), stored,
+    ],
+)  # fmt: skip
+def test_made_up_indices_that_collide_excuse_only_what_depends_on_the_order_of_writes(write):
+    import slimtensor.hf._operators  # noqa: F401
+
+    def problem(compiled, *tensors):
+        model = types.SimpleNamespace(run=lambda given: compiled(*given), reset=lambda: None, weights={})
+        return Comparison({"m": model}, {"m": eager}).run([("m", tensors)]).problem
+
+    at, module = torch.arange(6), Fn(lambda s, x, at: (write(x, at) + 1, x * 2))
+    eager = Eager.of(module, Example((X, at), {}), torch.export.export(module, (X, at)))
+    assert not problem(lambda x, at: [write(x.flip(0), at) + 1, x * 2], X, at * 0)
+    assert "output 1" in problem(lambda x, at: [write(x, at) + 1, x], X, at * 0)
+    assert "output 0" in problem(lambda x, at: [write(x.flip(0), at) + 1, x * 2], X, at + 1)
+    assert "output 0" in problem(lambda x, at: [write(x, at), x * 2], X[:1].repeat(6, 1), at * 0)
 
 
 class Device(TorchDispatchMode):
