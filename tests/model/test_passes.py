@@ -163,8 +163,9 @@ def test_a_package_has_them_all_and_runs_on_libtorch_too():
     assert_close(theirs, example.eager(*example.arrays()), 1e-3)
 
 
-def test_views_with_dimensions_of_size_1_keep_their_layout_here_and_on_libtorch():
-    example, path = recorded.viewed_images(), recorded.viewed_images.path
+@pytest.mark.parametrize("case", [recorded.viewed_images, recorded.pooled_fork])
+def test_images_with_dimensions_of_size_1_keep_their_layout_here_and_on_libtorch(case):
+    example, path = case(), case.path
     with torch.no_grad(), st.load(path) as model:
         expected = example.eager(*example.arrays())
         assert_close(model(*example.arrays()), expected)

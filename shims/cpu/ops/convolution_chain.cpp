@@ -135,8 +135,8 @@ void run_chain(const std::vector<Problem>& chain) {
   double products = 0;
   for (const Problem& p : chain) {
     constexpr int64_t kResultCost = 16;  // in multiply-adds
-    products +=
-        static_cast<double>(p.out.numel()) * static_cast<double>(p.weight.numel() / p.out.size(4) + kResultCost);
+    const int64_t depth = p.weight.numel() / p.out.size(4);
+    products += static_cast<double>(p.out.numel()) * static_cast<double>(depth + kResultCost);
   }
   // A residual block adds its result into its input, of which other threads still need some lines.
   const SlimTensor& out = chain.back().out;

@@ -9,6 +9,7 @@ import operator
 from typing import Any
 
 import torch
+from torch._inductor.inductor_prims import force_stride_order
 
 from slimtensor._export.passes.nodes import aten, call, is_cpu_float, only_user, replace, value_of
 
@@ -33,7 +34,7 @@ def _suits(node: Any) -> bool:
     values, shape = only_user(node), value_of(image).shape
     if not (values and values.target is operator.getitem and values.args[1] == 0 and is_cpu_float(image)):
         return False
-    if len(shape) != 4 or not all(isinstance(n, int) for n in (*shape[2:], *window, *stride, *padding, *dilation)):
+    if len(shape) != 4 or not all(isinstance(n, int) for n in (*shape[1:], *window, *stride, *padding, *dilation)):
         return False
     small = len(window) == 2 and math.prod(window) <= _MOST_TAPS
     return small and any(padding) and max(dilation) == 1 and value_of(image).stride(1) == 1
@@ -45,6 +46,6 @@ def pool_without_masks(graph: Any) -> None:
             image, rows, columns = node.args[0], _taps(node, 0), _taps(node, 1)
             taps = (call(node, aten._unsafe_index.Tensor, image, [None, None, y, x]) for y in rows for x in columns)
             maxima = functools.reduce(functools.partial(call, node, aten.maximum.default), taps)
-            maxima.meta["val"] = value_of(only_user(node))  # whose layout a view may count on
-            replace(only_user(node), maxima)
+            values = only_user(node)  # what follows counts on its layout
+            replace(values, call(node, force_stride_order, maxima, list(value_of(values).stride())))
             graph.erase_node(node)

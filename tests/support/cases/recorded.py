@@ -186,6 +186,18 @@ def viewed_images():
 
 
 @case
+def pooled_fork():
+    """As in ResNet-50's first block, one image is pooled and then goes two ways."""
+
+    def forward(s, x):
+        pooled = nn.functional.max_pool2d(s.stem(x).relu(), 3, 2, 1)
+        return (s.left(pooled) + s.right(pooled)).relu()
+
+    model = Fn(forward, stem=nn.Conv2d(3, 16, 3, padding=1), left=nn.Conv2d(16, 32, 1), right=nn.Conv2d(16, 32, 1))
+    return Case(model, (torch.randn(1, 3, 12, 12),), record={})
+
+
+@case
 def fragile():
     """It changes its state and may then fail, by an index or a division. Its past may be empty."""
 
