@@ -25,7 +25,7 @@ template <class T, int kCount>
 SLIM_INLINE void dot_some(const std::byte* a, const std::byte* b, int64_t stride, int64_t apart, int64_t depth,
                           std::byte* sums) {
   using S = Sum<T>;
-  constexpr int64_t kAhead = 16 * kCacheLine;
+  constexpr int64_t kAhead = (kCount > 2 ? 16 : 64) * kCacheLine;
   Vector<T> partial[kCount] = {};
   int64_t k = 0;
   for (; k + kLanes<T> <= depth; k += kLanes<T>) {
@@ -45,11 +45,11 @@ SLIM_INLINE void dot_some(const std::byte* a, const std::byte* b, int64_t stride
   }
 }
 
-// Reads `b` as a few long streams: one is too few to keep a core's memory requests in flight.
+// Reads `b` as a few long streams. Two are best for memory, but keep up with it only if each load is a whole line.
 template <class T>
 void dot_columns(const std::byte* a, const std::byte* b, int64_t stride, int64_t depth, int64_t columns,
                  std::byte* sums) {
-  constexpr int kStreams = 4;
+  constexpr int kStreams = kLanes<T> * kSize<T> < kCacheLine ? 4 : 2;
   const int64_t apart = columns / kStreams;
   for (int64_t j = 0; j < apart; ++j) {
     dot_some<T, kStreams>(a, b + j * stride, stride, apart, depth, sums + j * kSize<Sum<T>>);
@@ -105,12 +105,13 @@ void dot_panel(const std::byte* a, const std::byte* b, int64_t stride, int64_t d
   const auto product = [&](int64_t k, int64_t v, Vector<T> sum) __attribute__((always_inline)) {
     return read<S>(a + k * kSize<S>) * load<T>(b + k * stride + v * kCount * kSize<T>) + sum;
   };
+  const int64_t distance = larger(kPanelAhead, 4 * kCount * stride);  // the first vector reaches all through its run
   Vector<T> partial[kPanelVectors][kCount] = {};
   for (int64_t first = 0; first < whole; first += 4 * kCount) {
     for (int64_t v = 0; v < vectors; ++v) {
       Vector<T> lanes[kCount];
       SLIM_UNROLL for (int i = 0; i < kCount; ++i) { lanes[i] = partial[v][i]; }
-      const std::byte* ahead = b + first * stride + kPanelAhead + v * 4 * kCount * kCount * kSize<T>;
+      const std::byte* ahead = b + first * stride + distance + v * 4 * kCount * kCount * kSize<T>;
       for (int64_t k = first; k < whole && k < first + 4 * kCount; k += kCount, ahead += kCount * kCount * kSize<T>) {
         SLIM_UNROLL for (int64_t at = 0; at < kCount * kCount * kSize<T>; at += kCacheLine) {
           __builtin_prefetch(ahead + at);
