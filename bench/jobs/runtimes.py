@@ -169,14 +169,16 @@ def llama_cpp_replies(llama: Any, path: str) -> Bind:
 
 
 def ctranslate2_translation(ct2: Any, path: str, precision: str | None, num_beams: int) -> Bind:
-    translator = ct2.Translator(path, compute_type=precision or "float32", intra_threads=threads())
+    """Each thread takes a part of the batch, which is faster than sharing each operator."""
+    translator = ct2.Translator(path, compute_type=precision or "float32", inter_threads=threads(), intra_threads=1)
     words = json.loads(Path(path, "shared_vocabulary.json").read_bytes())
     ids = {word: at for at, word in enumerate(words)}
 
     def run(sentences: list[list[int]]) -> list[list[int]]:
         texts = [[words[at] for at in sentence] for sentence in sentences]
+        part = -(-len(texts) // threads())
         found = translator.translate_batch(
-            texts, beam_size=num_beams, max_decoding_length=TOKENS, return_end_token=True
+            texts, max_batch_size=part, beam_size=num_beams, max_decoding_length=TOKENS, return_end_token=True
         )
         return [[ids[word] for word in result.hypotheses[0]] for result in found]
 
