@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from support.cases import assert_close
 from support.cases.precision import quantized, tied
+from support.operands import has_pairs
 
 import slimtensor as st
 
@@ -46,9 +47,11 @@ def error_of(result, expected):
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_precision_costs_little_and_gives_the_pages_back(precision):
     (most_error, share), before = PRECISIONS[precision], st.memory_stats().allocated_bytes
+    exact = precision == "bfloat16" and not has_pairs()  # the weights fit it, and activations are then not rounded
+    least, most = (0, 1e-6) if exact else (most_error / 100, most_error)
     with st.load(tied.path, precision=precision) as model:
         for ids in IDS[:1], IDS[:9]:
-            assert most_error / 100 < error_of(model(ids), tied().eager(ids)) < most_error
+            assert least <= error_of(model(ids), tied().eager(ids)) < most
         assert st.memory_stats().allocated_bytes - before == pytest.approx(share * WEIGHT_BYTES, rel=0.05)
         assert resident_bytes(tied.path) < 0.3 * WEIGHT_BYTES
         np.testing.assert_array_equal(model.weights["down"], tied().module.down.detach())
