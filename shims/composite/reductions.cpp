@@ -97,4 +97,8 @@ SlimTensor amax(DeviceType, const SlimTensor& self, IntSpan dim, bool keepdim) {
   return to(reduced_on_its_device(cpu::Reduction::Max, self, chosen(self, dim), keepdim), self.dtype(), self.device());
 }
 
+SlimTensor logsumexp(DeviceType, const SlimTensor& self, IntSpan dim, bool keepdim) {
+  return cpu::log_sum_exp(self, chosen(self, dim), keepdim);
+}
+
 }  // namespace slim::composite

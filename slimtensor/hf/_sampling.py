@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from slimtensor._core.dtypes import Array
+from slimtensor._ops.calling import call_op
 from slimtensor.errors import RunError
 
 Rule = Callable[[Array, list[int]], None]  # changes the scores of the token that follows these
@@ -13,9 +14,7 @@ Rule = Callable[[Array, list[int]], None]  # changes the scores of the token tha
 
 def log_total(scores: Array) -> Array:
     """The logarithm of the sum of the exponentials, along the last axis."""
-    highest = scores.max(-1, keepdims=True)
-    shifted = scores - highest
-    return np.log(np.exp(shifted, out=shifted).sum(-1, keepdims=True)) + highest  # type: ignore[no-any-return]
+    return call_op("aten::logsumexp", scores, [-1], True)  # type: ignore[no-any-return]
 
 
 def require_finite(highest: float) -> None:

@@ -76,6 +76,19 @@ def test_on_cuda(call):
     assert_as_torch(call, "cuda", layout=False, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int32])
+@pytest.mark.parametrize("width", [0, 1, 17, 2048, 5003])
+def test_logsumexp(dtype, width):
+    torch.manual_seed(0)
+    x = (torch.randn(8, width) * torch.logspace(-1, 3, 8)[:, None]).to(dtype)
+    for dims, keep in ([1], False), ([-2], True), ([0, 1], False):
+        assert_as_torch(("logsumexp", x, dims, keep), layout=False)
+    if dtype.is_floating_point and width:
+        x[0], x[1, :-1], x[2, -1], x[3, 0], x[4, -1] = -math.inf, -math.inf, math.inf, math.nan, math.nan
+        x[5, 0], x[5, -1], x[6, 0], x[6, -1] = math.inf, math.nan, math.nan, math.inf
+        assert_as_torch(("logsumexp", x, [1]))
+
+
 @pytest.mark.parametrize("name", ["_conj", "_neg_view"])
 def test_a_lazy_view_is_a_copy_with_its_strides(name):
     z = torch.randn(4, 6, dtype=torch.complex64)[:, 1::2].expand(2, 4, 3)
