@@ -28,10 +28,10 @@ bool has_lines(const Problem& p) {
          is_constant(p.weight);
 }
 
-// A thread needs some lines of its own to repay those that it shares.
+// A thread needs some lines of its own to repay those that it shares, and more of them with narrow vectors of floats.
 bool has_enough_lines(const Problem& p) {
-  constexpr int64_t kLeastLines = 3;
-  return p.out.size(0) * p.out.size(2) >= kLeastLines * num_threads();
+  const bool slow = !is_depthwise(p) && !p.rounded && backends().float32->lanes * sizeof(float) < kCacheLine;
+  return p.out.size(0) * p.out.size(2) >= (slow ? 4 : 3) * int64_t{num_threads()};
 }
 
 // A stem can, unless it has one scale for many lines. Wider filters gain more by Winograd's method.
@@ -46,7 +46,7 @@ bool can_follow(const Problem& before, const Problem& p) {
   const SlimTensor& result = before.out;
   const bool adds_it = p.fusion.residual >= result.bytes() && p.fusion.residual < result.bytes() + result.span_bytes();
   return p.input.bytes() == result.bytes() && p.input.sizes() == result.sizes() && has_lines(p) && !adds_it &&
-         (is_depthwise(before) ? is_pointwise(p) : is_depthwise(p) && has_enough_lines(p));
+         (is_depthwise(before) ? is_pointwise(p) : is_depthwise(p)) && has_enough_lines(p);
 }
 
 int64_t line_bytes(const SlimTensor& images) { return images.size(3) * images.size(4) * images.item_size(); }
@@ -58,7 +58,8 @@ class Strips {
     const int64_t step = middle.axes[1].step;
     const int64_t bytes = (first != nullptr ? step * line_bytes(middle.input) : 0) + line_bytes(middle.out);
     const int64_t height = middle.out.size(2);
-    const int64_t fitting = std::max<int64_t>(l2_cache_size() / 4 / bytes, 1);
+    constexpr int64_t kLeastStripBytes = 256 << 10;
+    const int64_t fitting = std::max<int64_t>(std::max(l2_cache_size() / 4, kLeastStripBytes) / bytes, 1);
     const int64_t even = num_threads() / std::gcd<int64_t>(middle.out.size(0), num_threads());
     parts_ = std::min(round_up(ceil_div(height, fitting), even), height);
     most_lines_ = ceil_div(height, parts_);
