@@ -80,12 +80,12 @@ def _highest(scores: Array, totals: Array, count: int) -> tuple[Array, Array]:
     return places, scores.ravel()[places] + totals[places // width]
 
 
-def _candidates(scoring: Scoring, beams: list[Beam], scores: Array, random: Any) -> list[tuple[float, int, int]]:
-    """The best continuations first, each as its score, its beam and its token. `scores` are logits, and are changed."""
-    settings, width = scoring.settings, scores.shape[1]
+def _candidates(scoring: Scoring, beams: list[Beam], logits: Array, random: Any) -> list[tuple[float, int, int]]:
+    """The best continuations first, each as its score, its beam and its token."""
+    settings, width = scoring.settings, logits.shape[1]
     least = max(2, 1 + len(scoring.stops))  # for each beam, so that enough go on whichever stop
     count, totals = least * settings["num_beams"], np.array([beam.score for beam in beams], np.float32)
-    scores -= log_total(scores)
+    scores = logits - log_total(logits)  # not in place, which is slow while other cores have them in their caches
     for beam, own in zip(beams, scores, strict=True):
         scoring.adjust(own, beam.tokens)
         if settings["do_sample"]:
