@@ -113,6 +113,8 @@ struct FloatRange {
   float low, high, pair;
 };
 
+inline constexpr int64_t kRoundingSpareBytes = 8192;
+
 // For a right operand in one of the formats of core/compact_format.h. The left one is float32 that the back end
 // rounds, and the results are float32.
 struct CompactBackend {
@@ -124,17 +126,18 @@ struct CompactBackend {
   void (*multiply)(const Tile&, int64_t rows, int64_t columns);
   // Rounds [padded depth, kBlockColumns] of float32 into a panel, and spends them. Null for Int4Affine.
   void (*pack)(std::byte* values, int64_t depth, std::byte* panel);
-  // Rounds a row by itself, and pads it. `spare` has room for the padded row as float32. Null for Int8.
-  RowScale (*round_row)(const std::byte* values, int64_t depth, std::byte* row, std::byte* spare);
+  // Rounds each row by itself, and pads it. It writes `scales` if its tile reads them. `spare` has room for a padded
+  // row of float32 and kRoundingSpareBytes more. Null for Int8.
+  void (*round_rows)(const Runs&, std::byte* to, int64_t to_stride, RowScale* scales, std::byte* spare);
 
   // For the pixels of a convolution, which share a scale. The first two are null if they need none.
   void (*extend_range)(const Runs&, FloatRange&);
   RowScale (*scale_for)(const FloatRange&);  // its offset is the byte that stands for 0
   void (*round_runs)(const Runs&, RowScale, std::byte* to, int64_t to_stride);
 
-  // For attention: writes e^(score - maximum) as a rounded row, and returns their sum. It may spend `scores`, which are
-  // padded with -infinity to whole blocks. Null if the format is not for values.
-  float (*exponentiate)(std::byte* scores, int64_t keys, float* maximum, std::byte* row);
+  // For attention: writes each row's e^(score - maximum) as a rounded row, with their maximum and their sum. The scores
+  // are padded with -infinity to whole blocks. Null if the format is not for values.
+  void (*exponentiate)(const Runs& scores, std::byte* to, int64_t to_stride, float* maxima, float* totals);
 };
 
 // What the processor has beyond its instruction set, and may be used.

@@ -3,18 +3,24 @@
 
 #include <vector>
 
+#include "core/futex.h"
 #include "core/write_watch.h"
 #include "cpu/ops/convolution.h"
 
 namespace slim::cpu {
 
-// The left operand of the last product at a precision, for those that share it, as Q, K and V do.
+// The left operand of the last product at a precision, for the threads that share it, and for the layers that do, as Q,
+// K and V do.
 struct RoundedInput {
   enum State : uint8_t { Missing, Taken, Ready };
+  struct alignas(kCacheLine) Piece {
+    Futex state;
+  };
   WriteWatch source;
   CompactFormat format{};
   StorageRef blocks;
-  std::vector<std::atomic<State>> states;  // of the blocks
+  int64_t count = 0;          // of the blocks
+  std::vector<Piece> pieces;  // as many for each block
 };
 
 // It lives on the calling thread's stack.

@@ -72,13 +72,19 @@ def test_no_depth_overflows_int8():
     [("gelu", "none"), ("gelu", "tanh"), ("swish", ""), ("sigmoid", ""), ("tanh", ""), ("hardswish", ""), ("relu", "")],
 )
 def test_a_fused_activation(precision, name, algorithm):
-    """With an input of zeros, the results are those of the bias."""
+    """With an input of zeros, the results are those of the bias. Then every row has its own."""
     bias = torch.cat([torch.linspace(-15, 15, 1001), torch.tensor([-1e30, -200, 200, 1e30, torch.nan])])
     x, weight = torch.zeros(7, 5), torch.ones(len(bias), 5)
     out = call("cpu__linear_pointwise", x, constant(weight, precision), bias, name, [], algorithm)
     curve = getattr(torch.nn.functional, name.replace("swish", "silu") if name == "swish" else name)
     exact = curve(bias.double(), **({"approximate": algorithm} if algorithm else {}))
     torch.testing.assert_close(out.double(), exact.expand(7, -1), rtol=2e-4, atol=5e-5, equal_nan=True)
+
+    rng = random.Random(0)
+    x, weight = values(rng, [35, 9], torch.float32), constant(values(rng, [83, 9], torch.float32), precision)
+    plain, fused = (call("cpu__linear_pointwise", x, weight, None, kind, [], algorithm) for kind in ("none", name))
+    exact = curve(plain, **({"approximate": algorithm} if algorithm else {}))
+    torch.testing.assert_close(fused, exact, rtol=2e-4, atol=5e-5)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
@@ -128,4 +134,5 @@ def test_what_is_not_finite_reaches_its_own_row_and_column(precision, value):
 def test_a_row_has_the_same_results_alone(precision):
     rng = random.Random(0)
     a, b = values(rng, [203, 300], torch.float32), values(rng, [300, 500], torch.float32)
-    assert torch.equal(product(a, b, precision)[77:78], product(a[77:78], b, precision))
+    a *= torch.logspace(-3, 3, 203)[:, None]
+    assert torch.equal(product(a, b, precision), torch.cat([product(row, b, precision) for row in a.split(1)]))

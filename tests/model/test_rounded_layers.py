@@ -66,6 +66,20 @@ def test_an_input_that_is_rounded_once_gives_what_a_row_gives_alone(precision, r
             assert_close(list(model(x[at : at + 1])), [result[at : at + 1] for result in together], 0)
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "int8", "int4"])
+@pytest.mark.parametrize("rows", [17, 95, 250])
+def test_threads_that_round_an_input_together_give_what_one_gives(precision, rows, threads):
+    """Each call has new values, so a piece that was left out or read too early would show."""
+    random = np.random.default_rng(0)
+    with st.load(shared_input.path, precision=precision) as model:
+        for count in [2, 3, 9] * 4:
+            x = random.standard_normal((rows, 96), np.float32)
+            threads(count)
+            together = [np.array(result) for result in model(x)]
+            threads(1)
+            assert_close(together, list(model(x)), 0)
+
+
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 def test_keep_float_can_leave_attention_out(precision):
     def error(**options):

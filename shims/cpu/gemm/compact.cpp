@@ -83,29 +83,53 @@ void pack_weight(const SlimTensor& weight, const CompactWeight& form, bool drops
   }
 }
 
-// What the model's call keeps of this operand, or null. A few rows are rounded sooner than they are found, and a layer
-// that narrows a wide operand is its only user.
+// What the model's call keeps of this operand, or null. A few rows are rounded sooner than they are found. A layer that
+// narrows a wide operand is its only user, so it is kept only if several threads need each block.
 RoundedInput* kept_input(const SlimTensor& a, const CompactWeight& b, int64_t blocks, int64_t block_bytes) {
   constexpr int64_t kLeastRows = 16;
+  constexpr int64_t kLeastPieceRows = 4;
   ModelCall* call = ModelCall::current();
   if (call == nullptr || a.size(0) < kLeastRows) {
     return nullptr;
   }
   RoundedInput& kept = call->rounded;
-  if (kept.source.is_unchanged(a) && kept.format == b.format && std::ssize(kept.states) == blocks) {
+  if (kept.source.is_unchanged(a) && kept.format == b.format && kept.count == blocks) {
     return &kept;
   }
-  if (b.depth > 2 * b.columns) {
+  const int64_t pieces = std::min(ceil_div<int64_t>(num_threads(), blocks), a.size(0) / blocks / kLeastPieceRows);
+  if (b.depth > 2 * b.columns && pieces == 1) {
     return nullptr;
   }
   kept.source.watch({});
   if (!kept.blocks || std::cmp_less(kept.blocks->nbytes(), blocks * block_bytes)) {
     kept.blocks = Storage::allocate(blocks * block_bytes, kCpu);
   }
-  kept.states = std::vector<std::atomic<RoundedInput::State>>(blocks);
+  kept.pieces = std::vector<RoundedInput::Piece>(blocks * pieces);
+  kept.count = blocks;
   kept.format = b.format;
   kept.source.watch(a);
   return &kept;
+}
+
+// Calls round(begin, end) for the rows of the block that no other thread has taken, and waits for the rest. A thread
+// starts with the piece that it has probably just written.
+template <class Round>
+void round_together(RoundedInput& kept, int64_t block, int64_t rows, const Round& round) {
+  const int64_t count = std::ssize(kept.pieces) / kept.count;
+  const std::span pieces = std::span(kept.pieces).subspan(block * count, count);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t piece = (thread_number() + i) % count;
+    Futex& state = pieces[piece].state;
+    if (uint32_t seen = state.value.load();
+        seen == RoundedInput::Missing && state.value.compare_exchange_strong(seen, RoundedInput::Taken)) {
+      round(rows * piece / count, rows * (piece + 1) / count);
+      state.value.store(RoundedInput::Ready);
+      state.wake_all();
+    }
+  }
+  for (RoundedInput::Piece& piece : pieces) {
+    piece.state.wait(RoundedInput::Taken);
+  }
 }
 
 const std::byte* advanced(const std::byte* row, int64_t offset) { return row != nullptr ? row + offset : nullptr; }
@@ -218,29 +242,24 @@ void compact_gemm(const SlimTensor& a, const CompactWeight& b, const Kernels& re
     blocks = even;
   }
   const int64_t most = ceil_div(rows, blocks);
-  const int64_t spare_bytes = b.padded_depth() * int64_t{sizeof(float)};
+  const int64_t spare_bytes = b.padded_depth() * int64_t{sizeof(float)} + kRoundingSpareBytes;
   const int64_t depth = b.format == CompactFormat::Int8Rotated ? b.padded_depth() : b.depth;
   const int64_t block_bytes = round_up(most * (row_bytes + int64_t{sizeof(std::byte*) + sizeof(RowScale)}), kCacheLine);
   RoundedInput* const kept = kept_input(a, b, blocks, block_bytes);
   const auto round = [&](int64_t index, std::byte* spare) {
     const int64_t first = rows * index / blocks;
     const int64_t count = rows * (index + 1) / blocks - first;
-    // A thread that finds another at a block that is to be kept rounds it for itself.
-    RoundedInput::State state = kept != nullptr ? kept->states[index].load() : RoundedInput::Taken;
-    const bool keeps =
-        state == RoundedInput::Missing && kept->states[index].compare_exchange_strong(state, RoundedInput::Taken);
-    std::byte* memory =
-        keeps || state == RoundedInput::Ready ? kept->blocks->data() + index * block_bytes : spare + spare_bytes;
+    std::byte* memory = kept != nullptr ? kept->blocks->data() + index * block_bytes : spare + spare_bytes;
     auto* starts = reinterpret_cast<const std::byte**>(memory + most * row_bytes);
     auto* scales = reinterpret_cast<RowScale*>(starts + most);
-    for (int64_t row = 0; state != RoundedInput::Ready && row < count; ++row) {
-      starts[row] = memory + row * row_bytes;
-      scales[row] =
-          backend.round_row(a.bytes() + (first + row) * byte_stride(a, 0), b.depth, memory + row * row_bytes, spare);
-    }
-    if (keeps) {
-      kept->states[index].store(RoundedInput::Ready);
-    }
+    const auto round_rows = [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        starts[row] = memory + row * row_bytes;
+      }
+      backend.round_rows({a.bytes() + (first + begin) * byte_stride(a, 0), end - begin, byte_stride(a, 0), b.depth},
+                         memory + begin * row_bytes, row_bytes, scales + begin, spare);
+    };
+    kept != nullptr ? round_together(*kept, index, count, round_rows) : round_rows(0, count);
     Tile t{};
     t.a = starts;
     t.offsets = &kStart;

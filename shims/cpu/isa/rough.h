@@ -9,72 +9,81 @@ namespace slim::cpu::SLIM_ISA {
 
 inline constexpr float kLog2E = 1.44269504F;
 
-// 2^x. NaN stays NaN.
-SLIM_INLINE Vector<float> rough_exp2(Vector<float> x) {
-  // Fitted to the least relative error from 0 to 1, which is 9e-5, with 1 for 0.
-  const auto power = [](Vector<float> f) __attribute__((always_inline)) {
-    return 1 + f * (0.69511706F + f * (0.22764382F + f * 0.07706812F));
-  };
+// These functions are long chains of dependent operations, so they take each step for several vectors at once.
+#define SLIM_EACH SLIM_UNROLL for (int i = 0; i < kCount; ++i)
+
+// Replaces each x with 2^x. NaN stays NaN.
+template <int kCount>
+SLIM_INLINE void rough_exp2(Vector<float> (&x)[kCount]) {
+  Vector<float> fraction[kCount];
 #ifdef __AVX512F__
-  return _mm512_maskz_scalef_ps(0xffff,
-                                power(_mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)), x);
+  SLIM_EACH { fraction[i] = _mm512_maskz_reduce_ps(0xffff, x[i], _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
 #else
   constexpr float kRounder = 0x1.8p23F + 127;  // leaves an integer in the low bits, with the exponent's bias
-  x = smaller(splat(128.25F), larger(splat(-126.75F), x));
-  const Vector<float> biased = settled(x - 0.5F) + kRounder;
-  return power(x - (biased - kRounder)) * Vector<float>(Words(biased) << 23);
+  SLIM_EACH { fraction[i] = smaller(splat(128.25F), larger(splat(-126.75F), x[i])); }
+  SLIM_EACH { x[i] = settled(fraction[i] - 0.5F) + kRounder; }
+  SLIM_EACH { fraction[i] -= x[i] - kRounder; }
 #endif
-}
-
-// Writes the largest of scores that are padded to whole blocks, and returns what to subtract before exp.
-SLIM_INLINE Vector<float> largest_score(const std::byte* scores, int64_t keys, float* maximum) {
-  Vector<float> most[2] = {splat(kMinusInfinity<float>), splat(kMinusInfinity<float>)};
-  for (int64_t k = 0; k < keys; k += 2 * kLanes<float>) {
-    SLIM_UNROLL for (int64_t i = 0; i < 2; ++i) {
-      most[i] = larger(load<float>(scores + 4 * k + i * kVectorBytes), most[i]);
-    }
-  }
-  const Vector<float> all = largest_lane(larger(most[0], most[1]));
-  *maximum = all[0];
-  return shift_for<float>(all);
-}
-
-// 1 / (1 + 2^x)
-SLIM_INLINE Vector<float> rough_logistic(Vector<float> x) {
+  // Fitted to the least relative error from 0 to 1, which is 9e-5, with 1 for 0.
+  Vector<float> power[kCount];
+  SLIM_EACH { power[i] = settled(0.22764382F + fraction[i] * 0.07706812F); }
+  SLIM_EACH { power[i] = settled(0.69511706F + fraction[i] * power[i]); }
+  SLIM_EACH { power[i] = settled(1 + fraction[i] * power[i]); }
 #ifdef __AVX512F__
-  return _mm512_maskz_rcp14_ps(0xffff, 1 + rough_exp2(x));
+  SLIM_EACH { x[i] = _mm512_maskz_scalef_ps(0xffff, power[i], x[i]); }
 #else
-  return 1 / (1 + rough_exp2(x));
+  SLIM_EACH { x[i] = power[i] * Vector<float>(Words(x[i]) << 23); }
 #endif
 }
 
-template <Activation::Kind kKind>
-SLIM_INLINE Vector<float> rough_curve(Vector<float> x, float slope) {
-  if constexpr (kKind == Activation::Sigmoid) {
-    return rough_logistic(x * -kLog2E);
-  } else if constexpr (kKind == Activation::Swish) {
-    return x * rough_logistic(x * -kLog2E);
-  } else if constexpr (kKind == Activation::GeluTanh) {
-    return x * rough_logistic(x * (-1.59576912F * kLog2E - 0.07135482F * kLog2E * (x * x)));
-  } else if constexpr (kKind == Activation::Gelu) {  // the same form with one more term, which is within 3e-5
-    const Vector<float> y = smaller(splat(49.F), x * x);
-    return x * rough_logistic(x * (-1.59501577F * kLog2E + y * (-0.07401129F * kLog2E + y * (7.0303e-4F * kLog2E))));
-  } else {
-    return curve<float>(x, kKind, slope);
-  }
+// Replaces each x with 1 / (1 + 2^x).
+template <int kCount>
+SLIM_INLINE void rough_logistic(Vector<float> (&x)[kCount]) {
+  rough_exp2(x);
+  SLIM_EACH { x[i] = settled(1 + x[i]); }
+#ifdef __AVX512F__
+  SLIM_EACH { x[i] = settled(_mm512_maskz_rcp14_ps(0xffff, x[i])); }
+#else
+  SLIM_EACH { x[i] = 1 / x[i]; }
+#endif
 }
 
-template <Activation::Kind kKind>
+template <Activation::Kind kKind, int kCount>
+SLIM_INLINE void rough_curve(Vector<float> (&x)[kCount], float slope) {
+  using A = Activation;
+  Vector<float> y[kCount];
+  if constexpr (kKind == A::Sigmoid || kKind == A::Swish) {
+    SLIM_EACH { y[i] = splat(-kLog2E); }
+  } else if constexpr (kKind == A::GeluTanh) {
+    SLIM_EACH { y[i] = settled(x[i] * x[i]); }
+    SLIM_EACH { y[i] = settled(-1.59576912F * kLog2E - 0.07135482F * kLog2E * y[i]); }
+  } else if constexpr (kKind == A::Gelu) {  // the same form with one more term, which is within 3e-5
+    Vector<float> square[kCount];
+    SLIM_EACH { square[i] = settled(smaller(settled(splat(49.F)), x[i] * x[i])); }
+    SLIM_EACH { y[i] = settled(-0.07401129F * kLog2E + square[i] * (7.0303e-4F * kLog2E)); }
+    SLIM_EACH { y[i] = settled(-1.59501577F * kLog2E + square[i] * y[i]); }
+  } else {
+    SLIM_EACH { x[i] = curve<float>(x[i], kKind, slope); }
+    return;
+  }
+  SLIM_EACH { y[i] = settled(x[i] * y[i]); }
+  rough_logistic(y);
+  SLIM_EACH { x[i] = kKind == A::Sigmoid ? y[i] : x[i] * y[i]; }
+}
+
+template <Activation::Kind kKind, int kCount = kPanelVectors == 4 ? 6 : 3>
 void activate_roughly_as(std::byte* rows, int64_t stride, int64_t count, int64_t columns, float slope) {
-  const int64_t whole = columns / kLanes<float> * kVectorBytes;
-  const int64_t rest = columns % kLanes<float>;
-  for (; count > 0; --count, rows += stride) {
-    for (int64_t at = 0; at < whole; at += kVectorBytes) {
-      write(rows + at, rough_curve<kKind>(load<float>(rows + at), slope));
+  for (; count >= kCount; count -= kCount, rows += kCount * stride) {
+    for (int64_t column = 0; column < columns; column += kLanes<float>) {
+      const int64_t lanes = smaller(columns - column, kLanes<float>);
+      Vector<float> x[kCount];
+      SLIM_EACH { x[i] = Vector<float>(read_lanes(rows + i * stride + 4 * column, lanes)); }
+      rough_curve<kKind>(x, slope);
+      SLIM_EACH { write_lanes(rows + i * stride + 4 * column, Words(x[i]), lanes); }
     }
-    if (rest > 0) {
-      write_lanes(rows + whole, Words(rough_curve<kKind>(Vector<float>(read_lanes(rows + whole, rest)), slope)), rest);
-    }
+  }
+  if constexpr (kCount > 1) {
+    activate_roughly_as<kKind, 1>(rows, stride, count, columns, slope);
   }
 }
 

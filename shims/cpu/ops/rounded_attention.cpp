@@ -16,7 +16,8 @@ namespace slim::cpu {
 namespace {
 
 constexpr int64_t kBlockQueries = 24;
-constexpr int64_t kAheadRows = 4;  // for each query: its result, and one of each operand
+constexpr int64_t kRunQueries = 6;  // of a softmax, between two prefetches
+constexpr int64_t kAheadRows = 4;   // for each query: its result, and one of each operand
 constexpr int64_t kFloat = sizeof(float);
 constexpr int64_t kStart = 0;
 
@@ -28,7 +29,8 @@ class RoundedRows {
     std::ranges::generate(starts_, [&, index = 0]() mutable { return row(index++); });
   }
   std::byte* row(int64_t index) const { return memory_.data() + index * stride_; }
-  RowScale& scale(int64_t index) { return scales_[index]; }
+  int64_t stride() const { return stride_; }
+  RowScale* scales() { return scales_.data(); }
   Tile tile(int64_t steps, Matrix results) const {
     Tile t{};
     t.a = starts_.data();
@@ -65,7 +67,7 @@ class Worker {
         depth_(p.key.size(3)),
         keys_({key_format, depth_, keys}),
         values_({CompactFormat::BFloat16, keys, depth_}),
-        spare_(std::max(keys_.padded_depth(), values_.padded_depth()) * kBlockGroupBytes),
+        spare_(std::max(keys_.padded_depth(), values_.padded_depth()) * kBlockGroupBytes + kRoundingSpareBytes),
         scores_stride_(values_.padded_depth() * kFloat + kCacheLine),
         scores_(kBlockQueries * scores_stride_),
         rows_((kBlockQueries + 1) * depth_ * kFloat),
@@ -89,9 +91,8 @@ class Worker {
     const int64_t keys = (p_.causal ? std::min(run.end, first + count) : run.end) - run.begin;
     const Matrix query(p_.query, batch_, head_);
     const Matrix scores(scores_.data(), scores_stride_);
-    for (int64_t i = 0; i < count; ++i) {
-      queries_.scale(i) = first_.round_row(query.row(first + i), depth_, queries_.row(i), spare_.data());
-    }
+    first_.round_rows({query.row(first), count, query.stride, depth_}, queries_.row(0), queries_.stride(),
+                      queries_.scales(), spare_.data());
     Tile t = queries_.tile(ceil_div(centred() ? keys_.padded_depth() : depth_, first_.step_depth), scores);
     aim_at(t, keys_, run.begin);
     t.factors = reinterpret_cast<const std::byte*>(factors_.data());
@@ -108,8 +109,11 @@ class Worker {
     for (int64_t i = 0; i < count; ++i) {
       auto* row = reinterpret_cast<float*>(scores.row(i));
       std::fill(row + (p_.causal ? std::min(keys, first + i + 1) : keys), row + round_up(keys, kBlockDepth), -INFINITY);
-      lookahead_.fetch(kAheadRows * depth_ * kFloat);
-      totals[i] = second_.exponentiate(scores.row(i), keys, &maxima[i], weights_.row(i));
+    }
+    for (int64_t i = 0; i < count; i += kRunQueries) {
+      lookahead_.fetch(kRunQueries * kAheadRows * depth_ * kFloat);
+      second_.exponentiate({scores.row(i), std::min(kRunQueries, count - i), scores.stride, keys}, weights_.row(i),
+                           weights_.stride(), &maxima[i], &totals[i]);
     }
     const Matrix sums(rows_.data(), depth_ * kFloat);
     t = weights_.tile(ceil_div(keys, second_.step_depth), sums);

@@ -53,16 +53,20 @@ SLIM_INLINE void quantize_block(const std::byte* from, std::byte* to) {
 }
 
 template <class L>
-RowScale round_row(const std::byte* values, int64_t depth, std::byte* row, std::byte* /*spare*/) {
-  for (; depth >= kBlockDepth; depth -= kBlockDepth, values += 4 * kBlockDepth, row += L::kRowBytes) {
-    quantize_block<L::kZero>(values, row);
+void round_rows(const Runs& rows, std::byte* to, int64_t to_stride, RowScale* /*scales*/, std::byte* /*spare*/) {
+  for (int64_t r = 0; r < rows.count; ++r) {
+    const std::byte* values = rows.data + r * rows.stride;
+    std::byte* row = to + r * to_stride;
+    int64_t depth = rows.length;
+    for (; depth >= kBlockDepth; depth -= kBlockDepth, values += 4 * kBlockDepth, row += L::kRowBytes) {
+      quantize_block<L::kZero>(values, row);
+    }
+    if (depth > 0) {
+      std::byte padded[4 * kBlockDepth] = {};
+      __builtin_memcpy(padded, values, 4 * depth);
+      quantize_block<L::kZero>(padded, row);
+    }
   }
-  if (depth > 0) {
-    std::byte padded[4 * kBlockDepth] = {};
-    __builtin_memcpy(padded, values, 4 * depth);
-    quantize_block<L::kZero>(padded, row);
-  }
-  return {};
 }
 
 // A vector of columns of a block that is to be packed.
@@ -253,7 +257,7 @@ constexpr CompactBackend kBackend{.step_depth = kBlockDepth,
                                   .fuses = false,
                                   .multiply = multiply_blocks<L, Dot>,
                                   .pack = L::kAffine ? nullptr : pack_panel<L>,
-                                  .round_row = round_row<L>};
+                                  .round_rows = round_rows<L>};
 
 template <class Dot>
 void offer_with(Backends& table) {

@@ -86,7 +86,7 @@ struct Mixed {
 
 // The rotation's second step.
 template <bool kInPairs, int kChoice = 0>
-Mixed mix_runs(RunsOfVectors in) {
+SLIM_INLINE Mixed mix_runs(RunsOfVectors in) {
   constexpr int kGroup = kRotationGroups[kChoice];
   constexpr int kTwos = kGroup & -kGroup;
   if constexpr (kGroup > 1) {
@@ -122,48 +122,87 @@ Mixed mix_runs(RunsOfVectors in) {
   return {larger(most[0], most[1]), kTwos};
 }
 
-// The first step, for a run of a row.
-SLIM_INLINE void rotate_run(const std::byte* from, std::byte* to) {
+// The first step, for runs of a row. Wide vectors need two at once to keep the processor busy.
+template <int kRuns>
+SLIM_INLINE void rotate_some(const std::byte* from, std::byte* to) {
   constexpr int kCount = kRotated / kLanes<float>;
-  Floats x[kCount];
-  SLIM_UNROLL for (int64_t i = 0; i < kCount; ++i) {
-    x[i] = load<float>(from + i * kVectorBytes) * read<Floats>(kSigns.factors + i * kLanes<float>);
-  }
+  Floats x[kRuns][kCount];
+  const auto each_vector = [&](const auto& take) __attribute__((always_inline)) {
+    SLIM_UNROLL for (int64_t i = 0; i < kRuns * kCount; ++i) { take(x[i / kCount][i % kCount], i); }
+  };
+  each_vector([&](Floats& each, int64_t i) __attribute__((always_inline)) {
+    each = load<float>(from + i * kVectorBytes) * read<Floats>(kSigns.factors + i % kCount * kLanes<float>);
+  });
   SLIM_UNROLL for (int apart = 1; apart < kLanes<float>; apart *= 2) {
     const Floats sign = (lane_numbers<float>() & apart) == 0 ? splat(1.F) : splat(-1.F);
-    SLIM_UNROLL for (Floats& each : x) { each = each * sign + pick_lanes(each, lane_numbers<float>() ^ apart); }
+    each_vector([&](Floats& each, int64_t) __attribute__((always_inline)) {
+      each = settled(each * sign + pick_lanes(each, lane_numbers<float>() ^ apart));
+    });
   }
-  butterflies(x);
-  SLIM_UNROLL for (int64_t i = 0; i < kCount; ++i) { write(to + i * kVectorBytes, x[i]); }
+  SLIM_UNROLL for (auto& run : x) { butterflies(run); }
+  each_vector([&](Floats& each, int64_t i) __attribute__((always_inline)) { write(to + i * kVectorBytes, each); });
 }
 
-// A row that is not finite gets NaN for a scale.
+SLIM_INLINE void rotate_runs(const std::byte* values, int64_t depth, std::byte* to) {
+  int64_t k = 0;
+  for (; kVectorBytes == kCacheLine && k + 2 * kRotated <= depth; k += 2 * kRotated) {
+    rotate_some<2>(values + 4 * k, to + 4 * k);
+  }
+  for (; k + kRotated <= depth; k += kRotated) {
+    rotate_some<1>(values + 4 * k, to + 4 * k);
+  }
+  if (k < depth) {
+    __builtin_memset(to + 4 * k, 0, 4 * kRotated);
+    __builtin_memcpy(to + 4 * k, values + 4 * k, 4 * (depth - k));
+    rotate_some<1>(to + 4 * k, to + 4 * k);
+  }
+}
+
+// Returns the row's offset. Meanwhile it fetches a `later` row of floats.
 template <class Dot>
-RowScale round_rotated(const std::byte* values, int64_t depth, std::byte* row, std::byte* spare) {
+SLIM_INLINE int32_t write_codes(const std::byte* rotated, int64_t depth, Floats factor, std::byte* row,
+                                const std::byte* later) {
   constexpr int kZero = Dot::kInPairs || Dot::kSigned ? 0 : 128;
-  int64_t padded = 0;
-  for (; padded + kRotated <= depth; padded += kRotated) {
-    rotate_run(values + 4 * padded, spare + 4 * padded);
-  }
-  if (padded < depth) {
-    __builtin_memset(spare + 4 * padded, 0, 4 * kRotated);
-    __builtin_memcpy(spare + 4 * padded, values + 4 * padded, 4 * (depth - padded));
-    rotate_run(spare + 4 * padded, spare + 4 * padded);
-    padded += kRotated;
-  }
-  const auto limit =
-      Floats(largest_lane(mix_runs<Dot::kInPairs>({spare, padded / kRotated, 4 * kRotated, kVectorBytes}).most));
-  const Floats factor = limit > kLeastMagnitude ? 127 / limit : Floats{};
   Words sum{};
-  for (int64_t k = 0; k < padded; k += kRotated) {
+  for (int64_t k = 0; k < depth; k += kRotated) {
     SLIM_UNROLL for (int64_t i = 0; i < kRotated; i += kLanes<float>) {
-      const auto codes = Integers(load<float>(spare + 4 * (k + i)) * factor + (kRounder + kZero));
+      const auto codes = Integers(load<float>(rotated + 4 * (k + i)) * factor + (kRounder + kZero));
       store_bytes(row + k + i, codes);
+      if (4 * i % kCacheLine == 0) {
+        prefetch_far(later + 4 * (k + i));
+      }
       sum += Words(codes);  // kRounder's bits add up to a multiple of 2^32 in the end
     }
   }
-  return {limit[0] * (1.F / 127) + limit[0] * 0,
-          Dot::kInPairs ? static_cast<int32_t>(add_lanes<uint32_t, kLanes<float>>(sum) * -128U) : kZero};
+  return Dot::kInPairs ? static_cast<int32_t>(add_lanes<uint32_t, kLanes<float>>(sum) * -128U) : kZero;
+}
+
+// Each pass over a row waits for the end of the one before, so short rows take their passes together. A row that is not
+// finite gets NaN for a scale.
+template <class Dot>
+void round_rotated(const Runs& rows, std::byte* to, int64_t to_stride, RowScale* scales, std::byte* spare) {
+  constexpr int64_t kMostTogether = 8;
+  const int64_t runs = (rows.length + kRotated - 1) / kRotated;
+  const int64_t row_bytes = runs * 4 * kRotated;
+  const int64_t together = smaller(1 + kRoundingSpareBytes / row_bytes, kMostTogether);
+  for (int64_t first = 0; first < rows.count; first += together) {
+    const int64_t count = smaller(together, rows.count - first);
+    for (int64_t r = 0; r < count; ++r) {
+      rotate_runs(rows.data + (first + r) * rows.stride, rows.length, spare + r * row_bytes);
+    }
+    Floats factors[kMostTogether];
+    for (int64_t r = 0; r < count; ++r) {
+      const auto limit =
+          Floats(largest_lane(mix_runs<Dot::kInPairs>({spare + r * row_bytes, runs, 4 * kRotated, kVectorBytes}).most));
+      factors[r] = limit > kLeastMagnitude ? 127 / limit : Floats{};
+      scales[first + r].scale = limit[0] * (1.F / 127) + limit[0] * 0;
+    }
+    for (int64_t r = 0; r < count; ++r) {
+      scales[first + r].offset =
+          write_codes<Dot>(spare + r * row_bytes, runs * kRotated, factors[r], to + (first + r) * to_stride,
+                           rows.data + smaller(first + r + together, rows.count - 1) * rows.stride);
+    }
+  }
 }
 
 // The first step, for a run of a vector of columns, whose rows are groups apart: first among neighbours, then among
@@ -289,7 +328,7 @@ constexpr CompactBackend kForRows{.step_depth = 4,
                                   .fuses = true,
                                   .multiply = multiply_compact<ByteStep<Dot, Dot::kInPairs>>,
                                   .pack = pack_panel<true>,
-                                  .round_row = round_rotated<Dot>};
+                                  .round_rows = round_rotated<Dot>};
 
 template <class Dot>
 constexpr CompactBackend kForPixels{.step_depth = 4,

@@ -88,24 +88,49 @@ void round_runs(const Runs& runs, RowScale /*scale*/, std::byte* to, int64_t to_
 }
 
 template <class Step>
-RowScale round_row(const std::byte* values, int64_t depth, std::byte* row, std::byte* /*spare*/) {
-  round_runs<Step>({values, 1, 0, depth}, {}, row, 0);  // which pads an odd depth
-  return {};
+void round_rows(const Runs& rows, std::byte* to, int64_t to_stride, RowScale* /*scales*/, std::byte* /*spare*/) {
+  round_runs<Step>(rows, {}, to, to_stride);  // which pads an odd depth
 }
 
+// The loop over a row also finds the next one's maximum.
 template <class Step>
-float exponentiate_row(std::byte* scores, int64_t keys, float* maximum, std::byte* row) {
-  const Floats shift = largest_score(scores, keys, maximum);
-  Floats sums[2] = {};
+void exponentiate_rows(const Runs& scores, std::byte* to, int64_t to_stride, float* maxima, float* totals) {
+  const int64_t keys = scores.length;
+  const std::byte* row = scores.data;
+  Floats most = splat(kMinusInfinity<float>);
+  const auto extend = [&](const std::byte* two) __attribute__((always_inline)) {
+    most = larger(most, larger(load<float>(two), load<float>(two + kVectorBytes)));
+  };
   for (int64_t k = 0; k < keys; k += 2 * kLanes<float>) {
-    Floats weights[2];
-    SLIM_UNROLL for (int64_t i = 0; i < 2; ++i) {
-      weights[i] = rough_exp2((load<float>(scores + 4 * k + i * kVectorBytes) - shift) * kLog2E);
-      sums[i] += weights[i];
-    }
-    Step::store_two(row + k * kSize<typename Step::Lhs>, weights[0], weights[1]);
+    extend(row + 4 * k);
   }
-  return add_lanes<float, kLanes<float>>(sums[0] + sums[1]);
+  for (int64_t r = 0; r < scores.count; ++r, row += scores.stride, to += to_stride) {
+    most = largest_lane(most);
+    maxima[r] = most[0];
+    const Floats shift = shift_for<float>(most);
+    const std::byte* next = r + 1 < scores.count ? row + scores.stride : row;
+    most = splat(kMinusInfinity<float>);
+    Floats sum{};
+    const auto take = [&]<int kCount>(int64_t k) __attribute__((always_inline)) {
+      Floats weights[kCount];
+      SLIM_EACH { weights[i] = settled((load<float>(row + 4 * (k + i * kLanes<float>)) - shift) * kLog2E); }
+      rough_exp2(weights);
+      SLIM_UNROLL for (int i = 0; i < kCount; i += 2, k += 2 * kLanes<float>) {
+        extend(next + 4 * k);
+        sum += weights[i] + weights[i + 1];
+        Step::store_two(to + k * kSize<typename Step::Lhs>, weights[i], weights[i + 1]);
+      }
+    };
+    constexpr int kAtOnce = kPanelVectors == 4 ? 6 : 2;
+    int64_t k = 0;
+    for (; k + kAtOnce * kLanes<float> <= keys; k += kAtOnce * kLanes<float>) {
+      take.template operator()<kAtOnce>(k);
+    }
+    for (; k < keys; k += 2 * kLanes<float>) {
+      take.template operator()<2>(k);
+    }
+    totals[r] = add_lanes<float, kLanes<float>>(sum);
+  }
 }
 
 template <class Step>
@@ -115,9 +140,9 @@ constexpr CompactBackend kCompact{.step_depth = 2,
                                   .fuses = true,
                                   .multiply = multiply_compact<Step>,
                                   .pack = pack_panel,
-                                  .round_row = round_row<Step>,
+                                  .round_rows = round_rows<Step>,
                                   .round_runs = round_runs<Step>,
-                                  .exponentiate = exponentiate_row<Step>};
+                                  .exponentiate = exponentiate_rows<Step>};
 
 #ifdef SLIM_PAIR_DOTS
 consteval Backend packed_pairs() {
