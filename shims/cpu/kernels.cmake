@@ -27,6 +27,6 @@ endif()
 
 # Their simple loops are left to the vectorizer.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/shims/cpu/ops/quantized.cpp ${PROJECT_SOURCE_DIR}/shims/cpu/ops/lstm.cpp
-  PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
+  ${PROJECT_SOURCE_DIR}/shims/cpu/ops/rounded_convolution.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 # Unrolling keeps the strips of channels in registers.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/shims/cpu/ops/pooling.cpp PROPERTIES COMPILE_OPTIONS -fpeel-loops)

@@ -61,6 +61,7 @@ struct DepthwiseLine {
   DepthwiseRow row;
   int64_t width, step;      // of the filter
   int64_t padding, inputs;  // pixels before a line, and in it
+  bool far;                 // the lines are unlikely to be in the level 2 cache
 };
 
 // The rows of a table that `count` indices pick, but for those equal to `padding`. The stride is in bytes.

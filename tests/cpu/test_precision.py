@@ -135,4 +135,6 @@ def test_a_row_has_the_same_results_alone(precision):
     rng = random.Random(0)
     a, b = values(rng, [203, 300], torch.float32), values(rng, [300, 500], torch.float32)
     a *= torch.logspace(-3, 3, 203)[:, None]
-    assert torch.equal(product(a, b, precision), torch.cat([product(row, b, precision) for row in a.split(1)]))
+    weight, bias = constant(b.T.contiguous(), precision), values(rng, [500], torch.float32)
+    together, *alone = (call("cpu__linear_pointwise", x, weight, bias, "none", [], "") for x in [a, *a.split(1)])
+    assert torch.equal(together, torch.cat(alone))

@@ -91,6 +91,9 @@ void depthwise_line_of(const DepthwiseLine& shared) {
         out += pixel_bytes;
         asm("" : "+r"(out));
       }
+      if (!line.far) {
+        continue;
+      }
       // The processor does not foresee the next run's pixels in time. These are in the order of memory.
       const int64_t ahead = (pixel + kPixels) * pixel_bytes + channel * kPixels;
       SLIM_UNROLL for (int64_t i = 0; i < int64_t{kPixels} * kVectorBytes; i += kCacheLine) {

@@ -48,12 +48,13 @@ SLIM_INLINE void store_tile(const Tile& t, int64_t first, int64_t last, V (&sums
   const auto add = [&](const std::byte* rows, int64_t stride) __attribute__((always_inline)) {
     SLIM_EACH_ROW SLIM_EACH_VECTOR { sums[r][v] += read_columns<V, kVectors>(rows + (first + r) * stride, v, last); }
   };
-  if (t.addend != nullptr && t.addend_stride == 0) {
+  constexpr bool kHasBias = Step::kCompact && std::is_same_v<typename Step::Sums, Words>;  // from scale_tile()
+  if (!kHasBias && t.addend != nullptr && t.addend_stride == 0) {
     SLIM_EACH_VECTOR {
       const V bias = read_columns<V, kVectors>(t.addend, v, last);
       SLIM_EACH_ROW { sums[r][v] += bias; }
     }
-  } else if (t.addend != nullptr) {
+  } else if (t.addend != nullptr && t.addend_stride != 0) {
     add(t.addend, t.addend_stride);
   }
   if constexpr (Step::kCompact || std::is_same_v<typename Step::Element, float>) {
@@ -84,26 +85,28 @@ SLIM_INLINE bool share(const RowScale* scales, const Part& part) {
   return differences == 0;
 }
 
-// Turns the sums of a compact step into what they stand for.
+// Turns the sums of a compact step into what they stand for. Integers also get the addend, if that is one row.
 template <class Sums, int kRows, int kVectors>
 SLIM_INLINE void scale_tile(const Tile& t, int64_t first, int64_t last, const Sums (&sums)[kRows][kVectors],
                             Vector<float> (&values)[kRows][kVectors]) {
   using V = Vector<float>;
   if constexpr (std::is_same_v<Sums, Words>) {
     V columns[kVectors];
+    V biases[kVectors];
     SLIM_EACH_VECTOR {
+      biases[v] = t.addend != nullptr && t.addend_stride == 0 ? read_columns<V, kVectors>(t.addend, v, last) : V{};
       columns[v] = read<V>(t.head + in_panels(v, t.panel_bytes));
       columns[v] = t.factors != nullptr ? columns[v] * read_columns<V, kVectors>(t.factors, v, last) : columns[v];
     }
     if (share<kRows>(t.scales + first, [](RowScale row) { return bits_as<uint32_t>(row.scale); })) {
       SLIM_EACH_VECTOR {
         const V scale = columns[v] * t.scales[first].scale;
-        SLIM_EACH_ROW { values[r][v] = to_floats(sums[r][v]) * scale; }
+        SLIM_EACH_ROW { values[r][v] = times_plus(to_floats(sums[r][v]), scale, biases[v]); }
       }
     } else {
       SLIM_EACH_ROW {
         const V scale = splat(t.scales[first + r].scale);
-        SLIM_EACH_VECTOR { values[r][v] = to_floats(sums[r][v]) * (columns[v] * scale); }
+        SLIM_EACH_VECTOR { values[r][v] = times_plus(to_floats(sums[r][v]), columns[v] * scale, biases[v]); }
       }
     }
   } else {

@@ -86,6 +86,19 @@ SLIM_INLINE V settled(V sum) {
   return sum;
 }
 
+// a × b + c, which is fused either everywhere or nowhere. Left to itself, the compiler decides anew in each place.
+SLIM_INLINE Vector<float> times_plus(Vector<float> a, Vector<float> b, Vector<float> c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__aarch64__)
+  return vfmaq_f32(c, a, b);
+#else
+  return settled(a * b) + c;
+#endif
+}
+
 // These two give `b` if either is NaN.
 template <class V>
 SLIM_INLINE V larger(V a, V b) {

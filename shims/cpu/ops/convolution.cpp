@@ -127,7 +127,7 @@ void through_contiguous(const SlimTensor& out, const Compute& compute, bool keep
 
 // One line of a depthwise convolution's output: at once if there is a loop for it, or else in runs of pixels whose taps
 // fall inside the input alike.
-void depthwise_line(const Problem& p, const Lines& input, int64_t line, std::byte* out,
+void depthwise_line(const Problem& p, const Lines& input, int64_t line, std::byte* out, bool far,
                     std::vector<DepthwiseRow::Tap>& taps) {
   const Kernels& kernels = kernels_for(p.input.dtype());
   const int64_t width = p.out.size(3);
@@ -179,7 +179,7 @@ void depthwise_line(const Problem& p, const Lines& input, int64_t line, std::byt
   if (p.input.dtype() == DType::Float32 && group == 1 && p.fusion.residual == nullptr && dilation == 1 && origin <= 0 &&
       -origin <= half && origin + (width - 1) * step + half < p.input.size(3)) {
     list_taps([](int64_t x) { return x == 0 ? std::optional<int64_t>(0) : std::nullopt; });
-    if (isa().depthwise_line({row_of(width), p.taps(2), step, -origin, p.input.size(3)})) {
+    if (isa().depthwise_line({row_of(width), p.taps(2), step, -origin, p.input.size(3), far})) {
       return;
     }
   }
@@ -222,7 +222,7 @@ void convolve_depthwise(Problem p) {
                        const WithoutSubnormals mode(true);
                        std::vector<DepthwiseRow::Tap> taps;
                        for (int64_t line = begin; line < end; ++line) {
-                         depthwise_line(p, input, line, out.bytes() + line * line_size * out.item_size(), taps);
+                         depthwise_line(p, input, line, out.bytes() + line * line_size * out.item_size(), true, taps);
                        }
                      });
       },
@@ -398,7 +398,7 @@ ByLines by_lines(const Problem& p, int64_t most_lines) {
       std::vector<DepthwiseRow::Tap> taps;
       taps.reserve(p.taps(1) * p.taps(2));
       for (int64_t i = 0; i < count; ++i) {
-        depthwise_line(p, input, first + i, out + i * line_bytes, taps);
+        depthwise_line(p, input, first + i, out + i * line_bytes, false, taps);
       }
     };
   }

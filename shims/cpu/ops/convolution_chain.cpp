@@ -28,9 +28,9 @@ bool has_lines(const Problem& p) {
          is_constant(p.weight);
 }
 
-// A thread needs some lines of its own to repay those that it shares, and more of them with narrow vectors of floats.
+// A thread needs some lines of its own to repay those that it shares, and more of them if those are products of floats.
 bool has_enough_lines(const Problem& p) {
-  const bool slow = !is_depthwise(p) && !p.rounded && backends().float32->lanes * sizeof(float) < kCacheLine;
+  const bool slow = !is_depthwise(p) && !p.rounded;
   return p.out.size(0) * p.out.size(2) >= (slow ? 4 : 3) * int64_t{num_threads()};
 }
 

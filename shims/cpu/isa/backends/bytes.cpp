@@ -276,7 +276,9 @@ void extend_range(const Runs& runs, FloatRange& range) {
   for (int64_t run = runs.count; run > 0; --run, from += runs.stride) {
     int64_t k = 0;
     for (; k + kStreams * kLanes<float> <= runs.length; k += kStreams * kLanes<float>) {
-      SLIM_UNROLL for (int64_t s = 0; s < kStreams; ++s) { take(s, load<float>(from + 4 * k + s * kVectorBytes)); }
+      SLIM_UNROLL for (int64_t s = 0; s < kStreams; ++s) {
+        take(s, settled(load<float>(from + 4 * k + s * kVectorBytes)));
+      }
     }
     for (; k < runs.length; k += kLanes<float>) {
       take(0, Floats(read_lanes(from + 4 * k, smaller(runs.length - k, kLanes<float>))));
