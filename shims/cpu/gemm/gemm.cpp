@@ -83,7 +83,9 @@ class Worker {
   // Few rows wait on memory, and overlap it best with short slices. Many rows gain more from long runs of a tile.
   void choose_slices(int64_t rows) {
     const int64_t step_bytes = backend_.panel * backend_.step_depth * backend_.item_size;
-    const int64_t tiles = ceil_div(rows, backend_.tile_rows);
+    // With AVX-512's wide panels, slices are best so short that a second tile finds them in the level 1 cache.
+    const bool wide = step_bytes >= 4 * kCacheLine;
+    const int64_t tiles = std::max<int64_t>(ceil_div(rows, backend_.tile_rows) - (wide ? 1 : 0), 1);
     const int64_t most =
         b_.weight ? std::min(tiles * kSliceBytesPerTile, l2_cache_size() / 8) / step_bytes : kSliceSteps;
     const int64_t steps = a_.segment_length / backend_.step_depth;
