@@ -113,6 +113,7 @@ struct FloatRange {
   float low, high, pair;
 };
 
+// Room for the further rows that are rotated together with one. They should all stay in the level 1 cache.
 inline constexpr int64_t kRoundingSpareBytes = 8192;
 
 // For a right operand in one of the formats of core/compact_format.h. The left one is float32 that the back end
